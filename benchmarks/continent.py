@@ -58,8 +58,8 @@ def make_pixels_trivial():
     speck = np.ones((1, 1), np.float32)
     prepare.unpack = tasks.unpack = lambda *_: None
     tasks.warp_chunk = lambda *_: (speck, {"valid": 1, "range": [1.0, 1.0]})
-    tasks.gather_seeds = encode._halved = lambda *_: speck
-    encode._encode = lambda cuts, *_: [bytes(16)] * len(cuts)
+    tasks.gather_seeds = lambda *_: speck
+    encode._encode = lambda levels, *_: ([bytes(16)] * len(levels.squares(512)), speck)
 
 
 def mark(moment, **more):

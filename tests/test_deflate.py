@@ -11,10 +11,12 @@ from rio_cogeo.cogeo import cog_validate
 
 from tests.support.jobs import job, run
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster
+from tilepipe.grid import Window
 from tilepipe.kernels.context import Context, DeviceError, Turn
 from tilepipe.kernels.cpu import CpuBackend
 from tilepipe.kernels.deflate import Deflater
-from tilepipe.kernels.interface import Cut
+from tilepipe.kernels.levels import Levels
+from tilepipe.surface import Surface
 
 SHAPE = 512, 512
 
@@ -52,6 +54,10 @@ TILES = {
 }
 
 
+def at(heights, left=0, top=0, tiled=1):
+    return Levels(heights, Window(0, 0, *heights.shape[::-1]).moved(left, top), tiled)
+
+
 def decoded(framed):
     stream = bytes(framed[4:-4])
     assert (struct.unpack("<I", framed[:4])[0], framed[-4:]) == (len(stream), stream[-4:])
@@ -67,19 +73,47 @@ def decoded(framed):
 def test_tiles_round_trip(deflater, kind):
     random = np.random.default_rng(list(kind.encode()))
     heights, nodata = TILES[kind](random), random.choice([np.nan, -9999])
-    corners = [(0, 0), *random.integers(-500, 500, (3, 2)).tolist()]
-    cuts = [Cut(heights, *corner) for corner in corners]
-    void, *encoded = deflater.encode([Cut(np.full((9, 9), np.nan, "f4"), 0, 0), *cuts], nodata)
-    assert void is None
-    padded = np.pad(heights, 512, constant_values=np.nan)
+    [whole] = deflater.encode(at(heights), nodata).tiles
+    left, top = random.integers(12, 500, 2).tolist()
+    quarters = deflater.encode(at(heights, left, top), nodata).tiles
+    padded = np.pad(heights, ((top, 512 - top), (left, 512 - left)), constant_values=np.nan)
     padded[np.isnan(padded)] = nodata
-    for (left, top), framed in zip(corners, encoded, strict=True):
-        assert decoded(framed).tobytes() == padded[512 + top :, 512 + left :][:512, :512].tobytes()
+    assert decoded(whole).tobytes() == padded[top:, left:][:512, :512].tobytes()
+    pieces = list(map(decoded, quarters))
+    assert np.block([pieces[:2], pieces[2:]]).tobytes() == padded.tobytes()
+
+
+def test_a_void_tile_is_left_out(deflater):
+    heights = hills(20, 30)
+    heights[:, 10:] = np.nan
+    valid, void = deflater.encode(at(heights, 502), np.nan).tiles
+    assert valid
+    assert void is None
+
+
+@pytest.mark.parametrize("nodata", [np.nan, 0.0, -2.0])
+@pytest.mark.parametrize("seed", range(3))
+def test_overviews_have_the_bits_that_a_cpu_gives_them(deflater, seed, nodata):
+    random = np.random.default_rng(seed)
+    shape = random.integers(150, 250, 2)
+    rough = random.normal(0, 1, shape) * 10.0 ** random.integers(-3, 5, shape)
+    # Means of these land on nodata, and on either zero.
+    plain = random.choice([-3, -1, -0.0, 0.0, 1], shape)
+    heights = np.where(np.arange(shape[1]) < 100, rough, plain).astype("f4")
+    heights[random.random(shape) < 0.3] = np.nan
+    settle = Surface(None, "float32", nodata).settle
+    for tiled in (1, 3):
+        levels = at(settle(heights), *random.integers(0, 100, 2).tolist(), tiled)
+        *_, on_the_cpu = levels.arrays(settle)
+        on_the_device = deflater.encode(levels, nodata).seed
+        assert_same_bits(
+            *(np.nan_to_num(it, nan=7).view("u4") for it in (on_the_device, on_the_cpu))
+        )
 
 
 def test_terrain_packs_as_well_as_with_libdeflate(deflater):
     heights = hills(*SHAPE)
-    [framed] = deflater.encode([Cut(heights, 0, 0)], np.nan)
+    [framed] = deflater.encode(at(heights), np.nan).tiles
     predicted = imagecodecs.floatpred_encode(heights, axis=-1)
     assert len(framed) < 1.05 * len(imagecodecs.deflate_encode(predicted, level=1))
 
@@ -96,7 +130,7 @@ def test_gdal_reads_a_cog_that_the_device_encoded(tmp_path, deflater, monkeypatc
         assert_same_bits(read_tiff(device, level), read_tiff(library, level))
 
 
-@pytest.mark.parametrize("lost", ["count_strips", "lay_out", "write_strips"])
+@pytest.mark.parametrize("lost", ["halve", "count_strips", "lay_out", "write_strips"])
 def test_a_kernel_that_never_ran_is_noticed(deflater, monkeypatch, lost):
     launch = Turn.launch
 
@@ -106,19 +140,21 @@ def test_a_kernel_that_never_ran_is_noticed(deflater, monkeypatch, lost):
 
     monkeypatch.setattr(Turn, "launch", forgetful)
     with pytest.raises(DeviceError):
-        deflater.encode([Cut(hills(*SHAPE), 0, 0)], np.nan)
+        deflater.encode(at(hills(*SHAPE), tiled=2), np.nan)
 
 
-def test_wrong_bytes_fail_the_self_test_and_the_spot_check(deflater, monkeypatch):
+@pytest.mark.parametrize(("kind", "words"), [("u1", "encoded a tile"), ("f4", "made an overview")])
+def test_wrong_bytes_fail_the_self_test_and_the_spot_check(deflater, monkeypatch, kind, words):
     download = Turn.download
 
-    def flipping(turn, buffer, into):
-        download(turn, buffer, into)
+    def flipping(turn, buffer, into, *offset):
+        download(turn, buffer, into, *offset)
         turn.wait()
-        into[1000:1001] ^= 1
+        if into.dtype == kind:
+            into[slice(1000, 1001) if kind == "u1" else ...] += 1
 
     monkeypatch.setattr(Turn, "download", flipping)
     fresh = Deflater(deflater._context)
-    for use in (fresh.self_test, lambda: fresh.encode([Cut(hills(*SHAPE), 0, 0)], np.nan)):
-        with pytest.raises(DeviceError, match="encoded a tile wrongly"):
+    for use in (fresh.self_test, lambda: fresh.encode(at(hills(*SHAPE)), np.nan)):
+        with pytest.raises(DeviceError, match=f"{words} wrongly"):
             use()

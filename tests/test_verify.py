@@ -11,6 +11,7 @@ from tests.support.kills import started
 from tests.support.rasters import hills, write_raster
 from tilepipe.config import parse_config
 from tilepipe.errors import Refused
+from tilepipe.kernels import levels
 from tilepipe.kernels.cpu import CpuBackend
 from tilepipe.outputs import encode
 from tilepipe.progress import Progress
@@ -147,8 +148,9 @@ def test_gdal_catches_a_fault_that_the_cpu_back_end_shares(tmp_path, source, mon
     ],
 )
 def test_faults_under_right_checksums_are_found(tmp_path, source, monkeypatch, name, spoil, words):
-    real = getattr(encode, name)
-    monkeypatch.setattr(encode, name, lambda *arguments: spoil(real(*arguments)))
+    module = levels if name == "halve" else encode
+    real = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *arguments: spoil(real(*arguments)))
     run(tmp_path, config := job(source, "dem.zarr"))
     [fault] = faults(tmp_path, config)
     assert words in fault

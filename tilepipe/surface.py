@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.grid import Grid, Heights
+from tilepipe.kernels.pixels import clear_of, round_to_integers
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "us-ft": 1200 / 3937}
-
-# GDAL takes floats within about 5e-7 of nodata for nodata.
-_NODATA_CLEARANCE = 7e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +28,10 @@ class Surface:
 
     def settle(self, heights: Heights) -> Heights:
         """Change heights, in place, to the values that will be stored. Voids stay NaN."""
-        if self.dtype != "float32":
-            from tilepipe.kernels.pixels import round_to_integers
-
-            limits = np.iinfo(self.dtype)
-            round_to_integers(heights, float(limits.min), float(limits.max), self.nodata)
-        elif abs(self.nodata) < 1e30:
-            gap = max(abs(self.nodata) * _NODATA_CLEARANCE, 1e-30)
-            low, high = np.float32(self.nodata - gap), np.float32(self.nodata + gap)
-            heights[(heights > low) & (heights < high)] = low
+        if self.dtype == "float32":
+            return clear_of(self.nodata, heights)
+        limits = np.iinfo(self.dtype)
+        round_to_integers(heights, float(limits.min), float(limits.max), self.nodata)
         return heights
 
     def stored(self, settled: Heights) -> NDArray[Any]:

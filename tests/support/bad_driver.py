@@ -69,10 +69,10 @@ def goes_wrong_after(patch, launches, metres=30):
 def garbles_tiles_after(patch, chunks):
     run, count = Deflater._run, itertools.count()
 
-    def garbled(deflater, cuts, nodata):
+    def garbled(deflater, levels, nodata):
         if next(count) > chunks:
-            cuts, deflater._tiles_until_check = [c._replace(heights=c.heights + 1) for c in cuts], 0
-        return run(deflater, cuts, nodata)
+            levels, deflater._tiles_until_check = levels._replace(heights=levels.heights + 1), 0
+        return run(deflater, levels, nodata)
 
     patch(Deflater, "_run", garbled)
 

@@ -10,8 +10,9 @@ import pyopencl as cl
 from tests.support.jobs import job, warp
 from tests.support.oracle import METHODS
 from tests.support.rasters import hills, write_raster
+from tilepipe.grid import Window
 from tilepipe.kernels.deflate import Deflater
-from tilepipe.kernels.interface import Cut
+from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl import OpenClBackend
 
 FAULTS = {"stray": "out[get_global_id(0) + 1] = 1;", "race": "out[0] = get_global_id(0);"}
@@ -37,7 +38,7 @@ def exercise(device, folder):
     backend.context.buffers.clear()
     deflater = Deflater(backend.context, side=16)
     deflater.self_test()
-    assert all(deflater.encode([Cut(heights, 0, 0), Cut(heights, 16, -8)], np.nan))
+    assert all(deflater.encode(Levels(heights, Window(1, 0, 18, 14), 2), np.nan).tiles)
 
 
 if __name__ == "__main__":

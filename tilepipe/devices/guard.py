@@ -12,7 +12,8 @@ from tilepipe.devices.faults import DeviceFailed, Fault
 from tilepipe.devices.lock import DeviceLock
 from tilepipe.devices.watch import Watch
 from tilepipe.grid import Heights, Window
-from tilepipe.kernels.interface import Cut, Encoder, Piece, Sampling
+from tilepipe.kernels.interface import Encoded, Encoder, Piece, Sampling
+from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.methods import Method
 from tilepipe.kernels.opencl import DeviceError, OpenClBackend
 from tilepipe.stages import DEVICE, LOCK_WAIT, spend, stage
@@ -20,7 +21,7 @@ from tilepipe.stages import DEVICE, LOCK_WAIT, spend, stage
 
 class _Encoder(NamedTuple):
     side: int
-    encode: Callable[[Sequence[Cut], float], list[memoryview | None]]
+    encode: Callable[[Levels, float], Encoded]
 
 
 class GuardedBackend:

@@ -18,6 +18,8 @@ from tilepipe.kernels.pool import Block, Pool
 Kernels = dict[str, cl.Kernel]
 Lock = Callable[[], AbstractContextManager[None]]
 
+POISON = 2**32 - 1  # a NaN that no kernel writes, and the greatest of all words
+
 # NVIDIA's build log is never empty. Tests check it for warnings about our code.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
@@ -102,18 +104,15 @@ class Turn:
         self._copied(cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, 4 * words))
         return buffer
 
-    def uploaded(self, name: str, *arrays: NDArray[Any]) -> cl.Buffer:
-        """The arrays, end to end."""
-        buffer, offset = self.buffer(name, sum(array.nbytes for array in arrays)), 0
-        for array in arrays:
-            if array.size:
-                self._copy(buffer, array, dst_offset=offset)
-            offset += array.nbytes
+    def uploaded(self, name: str, array: NDArray[Any]) -> cl.Buffer:
+        buffer = self.buffer(name, array.nbytes)
+        if array.size:
+            self._copy(buffer, array)
         return buffer
 
-    def download(self, buffer: cl.Buffer, into: NDArray[Any]) -> None:
+    def download(self, buffer: cl.Buffer, into: NDArray[Any], offset: int = 0) -> None:
         if into.size:
-            self._copy(into, buffer)
+            self._copy(into, buffer, src_offset=offset)
 
     def download_part(self, buffer: cl.Buffer, into: Heights, part: Window) -> None:
         """From a buffer that is laid out as `into` is."""

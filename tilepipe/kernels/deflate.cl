@@ -7,19 +7,19 @@
  *
  * Built with SIDE, a tile's pixels a side.
  *
- * heights  the arrays that tiles are cut from, end to end; NaN is void, as is all beyond an array
+ * heights  the levels that tiles are cut from, end to end; NaN is void, as is all beyond a level
  * tiles    int [tile][TILE_FIELDS]
  * tables   uint [tile][TABLE_FIELDS], zeroed
  * strips   uint [tile][STRIPS][STRIP_FIELDS]
  * sizes    uint [tile]: the framed bytes of each, or 0 if it is wholly void
  * out      the framed tiles end to end, zeroed; nothing is written past `capacity` words
  * Launch   in this file's order; `*_strips` over exactly (STRIPS, tiles), the others over
- *          (one work-group, tiles); a work-group never spans tiles
+ *          (one work-group, tiles); a work-group is a power of two, and never spans tiles
  * Twin     pixels.predict_floats, then any zlib
  */
 
 enum { STRIPS = 4 * SIDE, END = 256, SYMBOLS = 286, LONGEST_CODE = 15, LONGEST_RUN = 258 };
-enum { ADLER_MODULUS = 65521 };
+enum { ADLER_MODULUS = 65521, LARGEST_GROUP = 64 };
 /* Size, zlib's header, the block's, 19 lengths of 3 bits, then all code lengths in 4 bits each. */
 enum { HEADER_BITS = 32 + 16 + 17 + 19 * 3 + (SYMBOLS + 2) * 4 };
 
@@ -240,22 +240,54 @@ __kernel void measure_strips(__global const float *heights, __global const int *
     record[RUNNING_SUM] = strip.running_sum;
 }
 
+/* Some strips' bits, and their part in Adler-32. */
+typedef struct {
+    uint bits, sum, running_sum;
+} Stretch;
+
+/* `before`, followed by `after`, which is of so many bytes. */
+static Stretch joined(Stretch before, Stretch after, uint bytes)
+{
+    const uint carried = bytes % ADLER_MODULUS * before.sum % ADLER_MODULUS;
+    const Stretch both = {before.bits + after.bits, (before.sum + after.sum) % ADLER_MODULUS,
+                          (before.running_sum + carried + after.running_sum) % ADLER_MODULUS};
+    return both;
+}
+
 /* Turns each strip's BITS into where it starts in its tile. */
 __kernel void lay_out(__global uint *tables, __global uint *strips, __global uint *sizes)
 {
-    if (get_local_id(0) != 0)
+    __local uint bits[LARGEST_GROUP], sums[LARGEST_GROUP], running_sums[LARGEST_GROUP];
+    const uint me = convert_uint(get_local_id(0));
+    const uint share = STRIPS / convert_uint(get_local_size(0));
+    Stretch mine = {0u, 0u, 0u};
+    for (uint number = me * share; number < (me + 1u) * share; number++) {
+        __global const uint *record = strip_record(strips, number);
+        const Stretch strip = {record[BITS], record[SUM], record[RUNNING_SUM]};
+        mine = joined(mine, strip, SIDE);
+    }
+    bits[me] = mine.bits;
+    sums[me] = mine.sum;
+    running_sums[me] = mine.running_sum;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    Stretch before = {HEADER_BITS, 1u, 0u};
+    for (uint other = 0u; other < me; other++) {
+        const Stretch theirs = {bits[other], sums[other], running_sums[other]};
+        before = joined(before, theirs, share * SIDE);
+    }
+    uint bit = before.bits;
+    for (uint number = me * share; number < (me + 1u) * share; number++) {
+        __global uint *record = strip_record(strips, number);
+        const uint length = record[BITS];
+        record[BITS] = bit;
+        bit += length;
+    }
+    if ((me + 1u) * share != STRIPS)
         return;
     __global uint *table = table_of(tables);
-    uint bit = HEADER_BITS, sum = 1u, running_sum = 0u;
-    for (size_t number = 0; number < STRIPS; number++) {
-        __global uint *record = strip_record(strips, number);
-        const uint bits = record[BITS];
-        running_sum = (running_sum + SIDE * sum + record[RUNNING_SUM]) % ADLER_MODULUS;
-        sum = (sum + record[SUM]) % ADLER_MODULUS;
-        record[BITS] = bit;
-        bit += bits;
-    }
-    table[ADLER] = (running_sum << 16) | sum;
+    const Stretch whole = joined(before, mine, share * SIDE);
+    table[ADLER] = (whole.running_sum << 16) | whole.sum;
     sizes[get_global_id(1)] = table[VALID] ? (bit + (table[CODES + END] >> 16) + 7u) / 8u + 8u : 0u;
 }
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.grid import Heights, Window
+from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.methods import TIE, Method
 
 FAR = 2**30  # an origin outside every source, for pixels that have no position
@@ -64,21 +65,17 @@ class Device(NamedTuple):
     kind: Literal["opencl", "cpu"]
 
 
-class Cut(NamedTuple):
-    """A tile of an array. It is void wherever it reaches past the array's edges."""
-
-    heights: Heights
-    left: int
-    top: int
+class Encoded(NamedTuple):
+    tiles: Sequence[bytes | memoryview | None]  # as `Levels.squares`; None if wholly void
+    seed: Heights
 
 
 class Encoder(Protocol):
-    """Makes float32 tiles as a DEFLATE COG holds them, framing included."""
+    """Makes float32 overviews, and tiles as a DEFLATE COG holds them, framing included."""
 
     side: int  # of a tile, in pixels
 
-    def encode(self, cuts: Sequence[Cut], nodata: float) -> list[memoryview | None]:
-        """None for each tile that is wholly void."""
+    def encode(self, levels: Levels, nodata: float) -> Encoded: ...
 
 
 class Backend(Protocol):

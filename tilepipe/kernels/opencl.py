@@ -11,7 +11,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tilepipe.grid import NOWHERE, Heights, Window
-from tilepipe.kernels.context import Context, DeviceError, Kernels, Lock
+from tilepipe.kernels.context import POISON, Context, DeviceError, Kernels, Lock
 from tilepipe.kernels.deflate import Deflater
 from tilepipe.kernels.interface import Axes, Device, Mesh, Piece, Sampling
 from tilepipe.kernels.methods import MAX_WIDTH, TIE, Method
@@ -19,7 +19,6 @@ from tilepipe.kernels.methods import MAX_WIDTH, TIE, Method
 __all__ = ["DeviceError", "OpenClBackend"]
 
 _PIECE_FIELDS = 14  # as in warp.cl
-_POISON = 2**32 - 1  # a NaN that no kernel writes, and the greatest of all words
 
 
 class OpenClBackend:
@@ -70,7 +69,7 @@ class OpenClBackend:
 
         with self.context.turn() as turn:
             heights = turn.uploaded("source", source)
-            result = turn.filled("out", out.size, _POISON)
+            result = turn.filled("out", out.size, POISON)
             for name, count, tables in launches:
                 arguments = heights, *scalars, turn.uploaded("tables", tables), result
                 group = turn.fitted(kernels[name], 32, 4, 1)
@@ -78,7 +77,7 @@ class OpenClBackend:
             for part in parts:
                 turn.download_part(result, out, part)
 
-        if any(out.view(np.uint32)[part.slices(NOWHERE)].max() == _POISON for part in parts):
+        if any(out.view(np.uint32)[part.slices(NOWHERE)].max() == POISON for part in parts):
             raise DeviceError(f"{self.device.name}: a kernel left pixels unwritten.")
 
 

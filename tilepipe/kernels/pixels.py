@@ -9,6 +9,22 @@ from numpy.typing import NDArray
 from tilepipe.grid import Heights, Window, void
 
 _SLAB_ROWS = 256  # bounds what is held in float64
+_NODATA_CLEARANCE = 7e-7  # GDAL takes floats within about 5e-7 of nodata for nodata
+
+
+def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
+    """Floats between these two would be read as `nodata`. None if no height comes near it."""
+    if not abs(nodata) < 1e30:
+        return None
+    gap = max(abs(nodata) * _NODATA_CLEARANCE, 1e-30)
+    return np.float32(nodata - gap), np.float32(nodata + gap)
+
+
+def clear_of(nodata: float, heights: Heights) -> Heights:
+    """Move heights, in place, out of nodata's clearance."""
+    if limits := clearance(nodata):
+        heights[(heights > limits[0]) & (heights < limits[1])] = limits[0]
+    return heights
 
 
 def round_to_integers(heights: Heights, low: float, high: float, nodata: float) -> None:
@@ -34,7 +50,7 @@ def halve(heights: Heights) -> Heights:
         row, col = np.divmod(np.flatnonzero(partly), means.shape[1])
         fours = heights.reshape(-1, 2, means.shape[1], 2)[row, :, col]
         valid = ~np.isnan(fours)
-        sums = _sums(np.where(valid, fours, np.float32(0)).reshape(-1, 2))
+        sums = _sums(np.where(valid, fours, np.float32(-0.0)).reshape(-1, 2))
         means[row, col] = sums[:, 0] / valid.sum(axis=(1, 2), dtype=np.float32)
     return means
 
@@ -69,11 +85,12 @@ def cut_tile(heights: Heights, left: int, top: int, size: int) -> tuple[Heights,
 
 def predict_floats(bits: NDArray[np.uint32]) -> NDArray[np.uint8]:
     """TIFF predictor 3: each row split into byte planes, highest first, then differenced."""
-    shifts = np.array([[24], [16], [8], [0]], np.uint32)
     planes = np.empty((len(bits), 4, bits.shape[1]), np.uint8)
-    np.right_shift(bits[:, None], shifts, out=planes, casting="unsafe")
+    for plane in range(3):
+        planes[:, plane] = bits >> 24 - 8 * plane
+    planes[:, 3] = bits
     rows = planes.reshape(len(bits), -1)
     out = np.empty_like(rows)
-    np.subtract(rows[:, 1:], rows[:, :-1], out=out[:, 1:])
+    np.subtract(rows.ravel()[1:], rows.ravel()[:-1], out=out.ravel()[1:])
     out[:, 0] = rows[:, 0]
     return out

@@ -16,6 +16,7 @@ from rasterio.io import MemoryFile
 
 from tilepipe.errors import TilepipeError
 from tilepipe.grid import Heights
+from tilepipe.kernels.pixels import predict_floats
 from tilepipe.outputs import tiff
 from tilepipe.outputs.cog_reader import FRAME, STAMP_REACH, CogReader, Stamp
 from tilepipe.outputs.pyramid import Pyramid
@@ -189,8 +190,6 @@ def framed(tile: bytes | bytearray) -> bytes:
 
 def _predicted(stored: NDArray[Any]) -> NDArray[Any]:
     if stored.dtype.kind == "f":
-        from tilepipe.kernels.pixels import predict_floats
-
         return predict_floats(stored.view(np.uint32))
     differences = stored.copy()
     differences[:, 1:] -= stored[:, :-1]

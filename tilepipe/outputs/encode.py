@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from isal import isal_zlib
 
-from tilepipe.grid import Heights, Window, void
-from tilepipe.kernels.interface import Backend, Cut
-from tilepipe.kernels.pixels import cut_tile, halve
+from tilepipe.grid import Heights, void
+from tilepipe.kernels.interface import Backend, Encoded
+from tilepipe.kernels.levels import Levels
+from tilepipe.kernels.pixels import cut_tile
 from tilepipe.outputs.pyramid import Node
 from tilepipe.outputs.staging import Part, Seed, Staging
 from tilepipe.outputs.writer import TIFF_DEFLATE, TILE, Span, Writer
@@ -26,27 +27,20 @@ def stage_node(
     """`heights` are settled, and fill the node's window."""
     pyramid, size = writer.pyramid, writer.pyramid.tile_size
     seed_level = pyramid.seed_level(node)
-    cuts: dict[tuple[int, int, int], Cut] = {}
+    levels = Levels(heights, pyramid.window(node, node.level), seed_level - node.level)
     encoded: list[bytes | memoryview] = []
     rows, end, seed = [], 0, None
 
     with stage("encode"):
-        for level in range(node.level, seed_level):
-            window = pyramid.window(node, level)
-            for square in window.squares(size):
-                left, top, _, _ = square.relative_to(window)
-                cuts[level, square.top // size, square.left // size] = Cut(heights, left, top)
-            if level + 1 < pyramid.depth:
-                heights = surface.settle(_halved(heights, window))
-        for place, data in zip(
-            cuts, _encode([*cuts.values()], writer, surface, backend), strict=True
-        ):
+        tiles, halved = _encode(levels, writer, surface, backend)
+        for (level, square), data in zip(levels.squares(size), tiles, strict=True):
             if data:
                 encoded.append(data)
+                place = node.level + level, square.top // size, square.left // size
                 rows.append((*place, end, len(data), isal_zlib.crc32(data)))
                 end += len(data)
         if rows and seed_level < pyramid.depth:
-            encoded.append(raw := heights.tobytes())
+            encoded.append(raw := halved.tobytes())
             span = Span(blob, end, len(raw), isal_zlib.crc32(raw))
             seed = Seed(pyramid.window(node, seed_level), span)
 
@@ -69,20 +63,16 @@ def gather_seeds(writer: Writer, node: Node, seeds: Sequence[Seed]) -> Heights:
     return heights
 
 
-def _encode(
-    cuts: Sequence[Cut], writer: Writer, surface: Surface, backend: Backend | None
-) -> Sequence[bytes | memoryview | None]:
+def _encode(levels: Levels, writer: Writer, surface: Surface, backend: Backend | None) -> Encoded:
     size = writer.pyramid.tile_size
     encoder = backend.encoder() if backend and writer.codec == TIFF_DEFLATE else None
     if encoder and encoder.side == size:
-        return encoder.encode(cuts, surface.nodata)
-    tiles = (cut_tile(*cut, size) for cut in cuts)
-    return [writer.encode(tile) if any_valid else None for tile, any_valid in tiles]
-
-
-def _halved(heights: Heights, window: Window) -> Heights:
-    """Pixels pair up from the pyramid's corner, which need not be the window's."""
-    if window.left % 2 or window.top % 2:
-        margins = (window.top % 2, 0), (window.left % 2, 0)
-        heights = np.pad(heights, margins, constant_values=np.nan)
-    return halve(heights)
+        return encoder.encode(levels, surface.nodata)
+    arrays = list(levels.arrays(surface.settle))
+    tiles = (
+        cut_tile(arrays[level], *square.relative_to(levels.at(level))[:2], size)
+        for level, square in levels.squares(size)
+    )
+    return Encoded(
+        [writer.encode(tile) if any_valid else None for tile, any_valid in tiles], arrays[-1]
+    )

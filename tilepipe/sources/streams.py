@@ -14,8 +14,10 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.sources import web
+from tilepipe.sources.inflate import MOST_OUT, SEGMENT, inflate
 from tilepipe.sources.raster import Entry, File, Member
 
+Block = bytes | memoryview
 ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
 
 BULK = 16 << 20  # few large steps, because each one waits for the GIL
@@ -105,7 +107,7 @@ def sliced(read_at: ReadAt, start: int, length: int) -> ReadAt:
     return lambda offset, size: read_at(start + offset, max(min(size, length - offset), 0))
 
 
-def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[bytes]:
+def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[Block]:
     """A member's bytes. The stream ends normally only if they pass what checks they have."""
     try:
         if member.packing == "slice":
@@ -118,7 +120,7 @@ def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[byte
         raise damaged(member, f"it does not inflate ({error})") from error
 
 
-def _checked(member: Member, stream: Iterable[bytes]) -> Iterator[bytes]:
+def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
     size = crc = 0
     for block in stream:
         size, crc = size + len(block), isal_zlib.crc32(block, crc)
@@ -131,16 +133,18 @@ def _checked(member: Member, stream: Iterable[bytes]) -> Iterator[bytes]:
         raise damaged(member, "its CRC is wrong")
 
 
-def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
+def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Block]:
     if member.packing == "stored":
         yield from packed
+    elif member.packing == "deflate" and step >= SEGMENT and _is_worth_cutting(member):
+        yield from inflate(packed)
     elif member.packing == "deflate64":
         from inflate64 import Inflater
 
-        inflate = Inflater().inflate
+        inflater = Inflater()
         for block in packed:
             for start in range(0, len(block), _DEFLATE64_STEP):
-                yield inflate(block[start : start + _DEFLATE64_STEP])
+                yield inflater.inflate(block[start : start + _DEFLATE64_STEP])
     elif member.packing in _DECOMPRESSORS:
         decompressor = _DECOMPRESSORS[member.packing]()
         for block in packed:
@@ -150,6 +154,12 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[by
         raise TilepipeError(
             f"{member}: it is packed with neither Deflate, Deflate64 nor bzip2. Unzip it first."
         )
+
+
+def _is_worth_cutting(member: Member) -> bool:
+    """Not if its segments would be too large to hold, or if it is mostly stored as it is."""
+    shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MOST_OUT / SEGMENT
+    return shrinks and member.packed_size > 2 * SEGMENT
 
 
 def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:

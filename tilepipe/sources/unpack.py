@@ -8,10 +8,11 @@ from pathlib import Path
 
 from tilepipe.fingerprint import fingerprint
 from tilepipe.sources import decode, web
+from tilepipe.sources.gdal import RAW_DRIVERS
 from tilepipe.sources.listing import unchanged
 from tilepipe.sources.raster import Entry, File, Member, Raster, identity
 from tilepipe.sources.scratch import Scratch
-from tilepipe.sources.streams import BULK, ReadAt, blocks, file_reader, sliced, unpacked
+from tilepipe.sources.streams import BULK, Block, ReadAt, blocks, file_reader, sliced, unpacked
 from tilepipe.storage import Location
 
 
@@ -58,7 +59,9 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
     def fill(folder: Path) -> None:
         with unchanged(raster.files):
             for name, entry in names.items():
-                _copy(entry, folder / name, scratch)
+                # GDAL would parse a CRS that nobody asks it for, at 30 ms for each new thread.
+                if not (raster.driver in RAW_DRIVERS and name.lower().endswith(".prj")):
+                    _copy(entry, folder / name, scratch)
         if slow:
             decode.in_place(raster, folder / main)
 
@@ -89,17 +92,17 @@ def _copy(entry: Entry, path: Path, scratch: Scratch) -> None:
         _write(_stream(entry, scratch), path)
 
 
-def _stream(entry: Entry, scratch: Scratch) -> Iterator[bytes]:
+def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
     if isinstance(entry, Member):
         # Requests are best large, but buffers are best small enough for malloc to reuse.
-        step = BULK // 4 if entry.outermost.location.is_local else BULK
+        step = BULK // 2 if entry.outermost.location.is_local else BULK
         return unpacked(entry, whole_reader(entry.archive, scratch), step)
     if entry.has_ranges:
         return blocks(file_reader(entry), 0, entry.size)
     return web.download(entry)
 
 
-def _write(stream: Iterator[bytes], path: Path) -> None:
+def _write(stream: Iterator[Block], path: Path) -> None:
     with path.open("wb") as file, ThreadPoolExecutor(1) as writer:
         written = writer.submit(int)
         for block in stream:  # each is written while the next inflates

@@ -33,19 +33,21 @@ class _Trace(NamedTuple):
     coarsest: float
 
 
-def separate(layer: Layer, block: Window, method: Method, nodes: Floats, step: int) -> Axes | None:
-    """The block's axes, if `nodes`, its exact positions every `step` pixels, show it has any."""
+def is_separable(layer: Layer, area: Window, nodes: Floats, step: int) -> bool:
+    """By `nodes`, its exact positions every `step` pixels."""
     x, y = nodes[..., 0], nodes[..., 1]
     if not (np.abs(x - x[:1]).max() < _STRAIGHT and np.abs(y - y[:, :1]).max() < _STRAIGHT):
-        return None
-    bare = Layer(layer.projection, layer.extent, ())
-    sides = _Side(bare, 0, block.left, block.right), _Side(bare, 1, block.top, block.bottom)
-    across, down = map(_trace, sides)
-    x_edges, y_edges = across.edges[::step], down.edges[::step]
+        return False
+    x_edges, y_edges = (_trace(side).edges[::step] for side in _sides(layer, area))
     x_gaps = wrapped(x_edges - x[0, : x_edges.size], layer.projection.source_period)
     y_gaps = y_edges - y[: y_edges.size, 0]
-    if not (np.abs(x_gaps).max() < _STRAIGHT and np.abs(y_gaps).max() < _STRAIGHT):
-        return None
+    return bool(np.abs(x_gaps).max() < _STRAIGHT and np.abs(y_gaps).max() < _STRAIGHT)
+
+
+def separate(layer: Layer, block: Window, method: Method) -> Axes | None:
+    """A separable block's axes, if tables can hold its weights."""
+    sides = _sides(layer, block)
+    across, down = map(_trace, sides)
     if not (across.coarsest <= _WIDEST_TABLE and down.coarsest <= _WIDEST_TABLE):
         return None
     # Where widening sets in across the block, the width in x depends on the row too.
@@ -61,6 +63,11 @@ def axes_reach(axes: Axes, part: Window) -> Window:
     right, bottom = int((x[:, 1] + x[:, 2]).max()), int((y[:, 1] + y[:, 2]).max())
     # One more for a tie that float32 settles the other way.
     return Window(int(x[:, 1].min()), int(y[:, 1].min()), right, bottom).grown(1)
+
+
+def _sides(layer: Layer, area: Window) -> tuple[_Side, _Side]:
+    bare = layer.bare
+    return _Side(bare, 0, area.left, area.right), _Side(bare, 1, area.top, area.bottom)
 
 
 @lru_cache(maxsize=512)
@@ -81,7 +88,7 @@ def _trace(side: _Side) -> _Trace:
     return _Trace(points[::2], points[1::2], spans, np.abs(spans).min(), np.abs(spans).max())
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def _axis(side: _Side, method: Method, share: float) -> Axis:
     trace = _trace(side)
     if method.is_box:

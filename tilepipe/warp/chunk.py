@@ -97,14 +97,18 @@ def _warped(
     backend: Backend,
     read: Reader,
 ) -> Heights:
-    warped = backend.allocate(area.shape)
-    warped.fill(np.nan)
+    warped, is_filled = backend.allocate(area.shape), False
     for window, pieces in _batches(layer, area, blocks, sampling.method):
+        if not is_filled and sum(piece.part.pixels for piece in pieces) < area.pixels:
+            warped.fill(np.nan)
+        is_filled = True
         with stage("read"):
             source = layer.read(window, read, backend.allocate(window.shape))
         with stage("warp"):
             backend.warp(sampling, source, window, pieces, warped)
         del source  # before the next is read
+    if not is_filled:
+        warped.fill(np.nan)
     return warped
 
 

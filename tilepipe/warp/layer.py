@@ -53,6 +53,11 @@ class Layer:
         """The pixels after which the layer repeats, if a whole number of them circle the globe."""
         return whole_period(self.projection.source_period)
 
+    @property
+    def bare(self) -> "Layer":
+        """Just what positions depend on: the same for every chunk."""
+        return Layer(self.projection, self.extent, ())
+
     def signature(self) -> list[object]:
         """All that decides its part in the pixels."""
         at = self.projection

@@ -5,27 +5,31 @@ about chunks, which is why pixels do not depend on their size.
 """
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from tilepipe.grid import NOWHERE, Floats, Window
 from tilepipe.kernels.interface import FAR, Axes, Mesh
 from tilepipe.kernels.methods import MAX_WIDTH, Method
-from tilepipe.warp.axes import separate
+from tilepipe.warp.axes import is_separable, separate
 from tilepipe.warp.layer import Layer
 from tilepipe.warp.projection import wrapped
 
 BLOCK = 512
+_DISTRICT = 4 * BLOCK
 _COARSEST = 6  # cells of 2 ** 6 pixels
 _TOLERANCE = 0.0004  # source pixels; of the promised 0.001, the rest is left for float32
 _LONGEST_CELL = 512  # source pixels; float32 offsets resolve 0.00006 here
 
 
 def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
+    is_straight = _is_straight(layer.bare, next(block.squares(_DISTRICT)))
+    if is_straight and (axes := separate(layer, block, method)):
+        return axes
     shift = _COARSEST
     nodes = _nodes(layer, block, shift)
-    if axes := separate(layer, block, method, nodes, 1 << shift):
+    if is_separable(layer, block, nodes, 1 << shift) and (axes := separate(layer, block, method)):
         return axes
     if _laps_the_globe(layer, block, 1 << shift):
         return _pixel_mesh(layer, block, method)
@@ -57,6 +61,12 @@ def mesh_reach(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window
     if not useful.any():
         return NOWHERE
     return Window.around(*low[useful].min(axis=0), *high[useful].max(axis=0))
+
+
+@lru_cache(maxsize=1024)
+def _is_straight(layer: Layer, district: Window) -> bool:
+    """Asking for many blocks at once takes little longer than for one."""
+    return is_separable(layer, district, _nodes(layer, district, _COARSEST), 1 << _COARSEST)
 
 
 def _positions(layer: Layer, u: Floats, v: Floats) -> Floats:

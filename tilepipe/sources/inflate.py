@@ -1,0 +1,212 @@
+"""Inflate one large DEFLATE stream on several cores.
+
+About one block in eight starts on a byte, and its header gives it away. The stream is cut there,
+into segments. Each may copy from the 32 KB before it, so one that is inflated ahead of its turn is
+given two made-up windows: where its results differ, they spell out the place that was copied.
+
+A cut is only a guess until the segment before it has been seen to end there.
+"""
+
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from isal.igzip_lib import IgzipDecompressor, IsalError
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Segment = Sequence[Bytes]
+
+SEGMENT = 8 << 20  # packed bytes
+MOST_OUT = 30 << 20  # in one piece; malloc reuses this much
+_MOST_CORES = 8  # for one stream: writing it out keeps up with no more
+_WINDOW = 1 << 15
+_SEARCH_STEP, _SEARCH_REACH = 1 << 16, 2 << 20
+_TRIAL = 2048  # bytes that must inflate after a header
+_COMPARED = 1 << 18  # bytes at a time
+
+_PLACES = np.arange(_WINDOW)
+_LOW = _PLACES.astype(np.uint8)
+_HIGH = _LOW ^ ((_PLACES >> 8) + 1).astype(np.uint8)  # nowhere equal to _LOW
+# For four 3-bit code lengths, the 128ths of all codes that they take up.
+_CODE_SPACE = np.array([0, 64, 32, 16, 8, 4, 2, 1], np.uint16)[
+    np.arange(4096)[:, None] >> [0, 3, 6, 9] & 7
+].sum(axis=1)
+
+
+def _stored(content: bytes, *, last: bool) -> Bytes:
+    size = len(content)
+    head = bytes([last, *size.to_bytes(2, "little"), *(size ^ 0xFFFF).to_bytes(2, "little")])
+    return np.frombuffer(head + content, np.uint8)
+
+
+# It comes out whole only if what goes before it ends a block.
+_PROOF = b"tilepipe"
+_PROVING_END, _END = _stored(_PROOF, last=True), _stored(b"", last=True)
+
+
+_cores: ContextVar[Callable[[], int]] = ContextVar("cores", default=lambda: 1)
+_streams: list[int] = []  # the threads that are inflating one, the oldest first
+
+
+@contextmanager
+def lending(cores: Callable[[], int]) -> Iterator[None]:
+    """Tell this thread how many cores are free for all of this process's streams.
+
+    Each stream has one. The oldest has the spare ones too, so that sources are ready in turn.
+    """
+    token = _cores.set(cores)
+    try:
+        yield
+    finally:
+        _cores.reset(token)
+
+
+@contextmanager
+def _among_streams() -> Iterator[Callable[[], int]]:
+    """Gives the cores that this one has at any moment."""
+
+    def share() -> int:
+        oldest, *others = _streams
+        return min(max(_cores.get()() - len(others), 1), _MOST_CORES) if oldest == me else 1
+
+    _streams.append(me := threading.get_ident())
+    try:
+        yield share
+    finally:
+        _streams.remove(me)
+
+
+class _Draft(NamedTuple):
+    """A segment's bytes, but for those that it copied from before its start."""
+
+    data: Bytes
+    blanks: list[tuple[NDArray[np.intp], NDArray[np.integer]]]  # places in it, and in the window
+
+    def filled(self, window: bytes) -> Bytes:
+        known = np.frombuffer(window, np.uint8)
+        for here, there in self.blanks:
+            self.data[here] = known.take(there)
+        return self.data
+
+
+def inflate(packed: Iterable[bytes]) -> Iterator[memoryview]:
+    """Raises IsalError at damage, if it sees it: the caller must check the CRC."""
+    segments, window = _Segments(packed), bytes(_WINDOW)
+    ahead: deque[tuple[Segment, Future[_Draft | None] | None]] = deque()
+    with _among_streams() as cores, ThreadPoolExecutor(_MOST_CORES, "inflate") as pool:
+        while True:
+            while len(ahead) < cores() and (cut := segments.cut()):
+                ahead.append((cut, pool.submit(_drafted, cut) if ahead else None))
+            if not ahead:
+                break
+            segment, drafting = ahead[0]
+            if drafting:
+                data = draft.filled(window) if (draft := drafting.result()) else None
+            else:
+                data = _inflated(window, segment)
+            if data is None and not _ends_a_block(segment):
+                break
+            ahead.popleft()
+            for piece in _streamed(window, [*segment, _END]) if data is None else [data.data]:
+                window = (window + piece[-_WINDOW:])[-_WINDOW:]
+                yield piece
+    yield from _streamed(window, chain(*(segment for segment, _ in ahead), segments.rest()))
+
+
+class _Segments:
+    def __init__(self, packed: Iterable[bytes]) -> None:
+        self._blocks = (
+            np.frombuffer(block, np.uint8)[start : start + SEGMENT]
+            for block in packed
+            for start in range(0, len(block), SEGMENT)
+        )
+        self._held: list[Bytes] = []
+        self._has_cuts = True
+
+    def cut(self) -> Segment | None:
+        """None at the last, or once a stream has shown no place to cut."""
+        while self._has_cuts and (block := next(self._blocks, None)) is not None:
+            if sum(map(len, self._held)) >= SEGMENT // 2:
+                if (start := _block_start(block)) is not None:
+                    segment, self._held = [*self._held, block[:start]], [block[start:]]
+                    return segment
+                self._has_cuts = False
+            self._held.append(block)
+        return None
+
+    def rest(self) -> Iterator[Bytes]:
+        return chain(self._held, self._blocks)
+
+
+def _block_start(packed: Bytes) -> int | None:
+    """Where a block with its own codes, and not the last, seems to start (RFC 1951, 3.2.7)."""
+    end = min(len(packed) - _TRIAL, _SEARCH_REACH)
+    for first in range(0, end, _SEARCH_STEP):
+        words = np.ndarray((end + 2,), "<u8", packed, strides=(1,))  # one from each byte
+        at = np.flatnonzero(packed[first : min(first + _SEARCH_STEP, end)] & 7 == 4) + first
+        head = words[at]
+        bits = 3 * ((head >> 13 & 15) + 4)
+        lengths = (words[at + 2] >> 1 & (1 << bits) - 1).view(np.int64)
+        is_complete = sum(_CODE_SPACE[lengths >> shift & 4095] for shift in range(0, 60, 12)) == 128
+        for start in at[is_complete].tolist():
+            with suppress(zlib.error):  # stricter with headers than the fast libraries are
+                trial = zlib.decompressobj(-15, bytes(_WINDOW))
+                if trial.decompress(packed[start : start + _TRIAL].data, _WINDOW):
+                    return int(start)
+    return None
+
+
+def _inflated(window: bytes, segment: Segment) -> Bytes | None:
+    """None if it is too large, or does not end a block. libdeflate is quickest, but has no API for
+    a window, so that goes first as a stored block."""
+    from imagecodecs import DeflateError, deflate_decode
+
+    stream = np.concatenate([_stored(window, last=False), *segment, _PROVING_END])
+    try:
+        out = deflate_decode(stream.data, raw=True, out=np.empty(MOST_OUT, np.uint8).data)  # type: ignore[arg-type]
+    except DeflateError:
+        return None
+    data = np.frombuffer(out, np.uint8)[_WINDOW:]
+    return data[: -len(_PROOF)] if data[-len(_PROOF) :].tobytes() == _PROOF else None
+
+
+def _drafted(segment: Segment) -> _Draft | None:
+    if (data := _inflated(_LOW.tobytes(), segment)) is None:
+        return None
+    draft, done, last_blank = _Draft(data, []), 0, -1
+    for piece in _streamed(_HIGH.tobytes(), [*segment, _END], _COMPARED):
+        low, high = data[done : done + len(piece)], np.frombuffer(piece, np.uint8)
+        if (at := np.flatnonzero(low != high)).size:
+            lows = low[at]
+            draft.blanks.append((at + done, (lows ^ high[at]) - np.uint16(1) << 8 | lows))
+            last_blank = done + int(at[-1])
+        done += len(piece)
+        if done - last_blank > _WINDOW:  # no blank is within reach, so there are no more
+            break
+    return draft
+
+
+def _ends_a_block(segment: Segment) -> bool:
+    tail = b""
+    with suppress(IsalError):  # type: ignore[arg-type]
+        for piece in _streamed(bytes(_WINDOW), [*segment, _PROVING_END]):
+            tail = (tail + piece[-2 * len(_PROOF) :])[-len(_PROVING_END) :]
+        # Within a stored block, the end's header comes out too.
+        return tail.endswith(_PROOF) and tail != _PROVING_END.tobytes()
+    return False
+
+
+def _streamed(window: bytes, packed: Iterable[Bytes], step: int = SEGMENT) -> Iterator[memoryview]:
+    decompressor = IgzipDecompressor(zdict=window)
+    for part in (each[at : at + step] for each in packed for at in range(0, len(each), step)):
+        while not decompressor.eof and (len(part) or not decompressor.needs_input):
+            yield memoryview(decompressor.decompress(part.data, 2 * step))
+            part = part[:0]
