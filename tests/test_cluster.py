@@ -20,10 +20,10 @@ from tests.support.servers import free_port, running, wait_until
 from tests.support.tools import need
 from tests.support.web import site
 from tilepipe.cluster import crew, network, services, tasks
-from tilepipe.cluster.local import start_worker
 from tilepipe.cluster.plugin import Installer
 from tilepipe.cluster.quarantine import remembered
 from tilepipe.cluster.reach import check_reach, samples
+from tilepipe.cluster.worker import start_worker
 from tilepipe.commands import certificates
 from tilepipe.config import parse_config
 from tilepipe.devices.bench import Bench

@@ -11,9 +11,10 @@ import pytest
 from tests.support.rasters import hills
 from tests.support.terrain import browser_page
 from tests.support.tools import need
+from tilepipe.grid import Window
 from tilepipe.kernels.context import Context
 from tilepipe.kernels.deflate import Deflater
-from tilepipe.kernels.interface import Cut
+from tilepipe.kernels.levels import Levels
 
 SHAPE = 512, 512
 NODATA = -9999
@@ -58,7 +59,7 @@ def deflater(opencl):
 @pytest.mark.parametrize("kind", TILES)
 def test_a_browser_inflates_a_tile_to_the_predicted_bytes(deflater, inflate, kind):
     heights = TILES[kind](np.random.default_rng(0))
-    [framed] = deflater.encode([Cut(heights, 0, 0)], NODATA)
+    [framed] = deflater.encode(Levels(heights, Window(0, 0, *SHAPE), 1), NODATA).tiles
     stored = np.where(np.isnan(heights), np.float32(NODATA), heights)
     predicted = imagecodecs.floatpred_encode(stored, axis=-1).tobytes()
     stream = framed[4:-4]  # without the size and the repeated end that frame a COG's tile

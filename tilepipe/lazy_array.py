@@ -17,7 +17,8 @@ from tilepipe.errors import Refused, before_start
 from tilepipe.fingerprint import fingerprint
 from tilepipe.grid import Grid, Heights, void
 from tilepipe.notices import listening
-from tilepipe.planning.job import Chunk, Plan, make_plan
+from tilepipe.planning.chunk import Chunk
+from tilepipe.planning.job import Plan, make_plan
 from tilepipe.sources.read import read_window
 from tilepipe.sources.scratch import Scratch
 from tilepipe.warp.chunk import Recipe, warp_chunk

@@ -15,8 +15,10 @@ from tilepipe.outputs.ledger import Ledger
 from tilepipe.outputs.place import refuse_if_source, refuse_if_taken, refuse_if_too_large
 from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Writer
+from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.dispatch import first_to_unpack
-from tilepipe.planning.job import Chunk, Plan, make_plan
+from tilepipe.planning.job import Plan, make_plan
+from tilepipe.sources.inflate import lending
 from tilepipe.sources.raster import File, Raster
 from tilepipe.sources.scratch import Scratch
 from tilepipe.sources.unpack import unpack
@@ -46,9 +48,14 @@ class Work:
         A failure goes unheard: the worker that needs the source meets it again, and reports it.
         """
         threads = max(usable_cores() - 1, 1)
+
+        def unpack_one(raster: Raster) -> None:
+            with lending(lambda: threads):
+                unpack(raster, scratch)
+
         pool = ThreadPoolExecutor(threads, "unpack")
         for raster in first_to_unpack(self.chunks, threads):
-            pool.submit(unpack, raster, scratch)
+            pool.submit(unpack_one, raster)
         try:
             yield
         finally:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tilepipe.grid import Window
-from tilepipe.planning.job import Chunk, Plan
+from tilepipe.planning.chunk import Chunk
+from tilepipe.planning.job import Plan
 from tilepipe.surface import METRES
 from tilepipe.warp.steps import Step
 

@@ -5,8 +5,10 @@ import gc
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as glibc numbers them
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's
 
 
 def tune_interpreter() -> None:
@@ -17,6 +19,8 @@ def tune_interpreter() -> None:
     gc.set_threshold(100_000)
     # OpenBLAS would start a spinning thread for each core, and we never call it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # rasterio would spend a third of a second importing it, for GDAL's S3, which we never use.
+    sys.modules.setdefault("boto3", None)  # type: ignore[arg-type]
     # Have malloc keep buffers of a few MB. Faulting in fresh pages for each cost a third of a job.
     with suppress(AttributeError):  # not glibc
         mallopt = ctypes.CDLL(None).mallopt
@@ -26,4 +30,8 @@ def tune_interpreter() -> None:
 
 def usable_cores() -> int:
     """Without the third of a second that asking dask takes."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # no quota
+        quota, period = map(int, _CPU_QUOTA.read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores

@@ -81,10 +81,10 @@ class Crew:
         client: Client,
         greet: Greet,
         warn: Callable[[str], None],
-        supervise: Callable[[], None] | None,
+        supervise: Callable[[], int] | None,
         usage: Usage,
     ) -> None:
-        """`supervise`, where the workers are our own, raises if none can be expected."""
+        """`supervise`, where the workers are our own, gives how many to expect, or raises."""
         self.members: dict[str, Member] = {}
         self.on_wrong_numbers: Callable[[Fault], None] | None = None
         self._client, self._warn, self._supervise = client, warn, supervise
@@ -139,7 +139,7 @@ class Crew:
 
     def wait(self) -> None:
         """Handle whatever has finished, waiting briefly if nothing has."""
-        expecting = self._supervise and not self.members
+        expecting = self._supervise and len(self.members) < self._supervise()
         interval = 0.02 if expecting else _ROLL_CALL_SECONDS
         if time.monotonic() - self._called_at > interval:
             self._call_roll()
@@ -261,8 +261,6 @@ class Crew:
 
     def _call_roll(self) -> None:
         self._called_at = time.monotonic()
-        if self._supervise:
-            self._supervise()
         threads: dict[str, int] = self._client.nthreads()
         for address in self.members.keys() - threads.keys():
             self._dismiss(address)

@@ -56,7 +56,11 @@ def execute(
         graph.compute()
         for warning in work.tally.warnings(plan):
             warn(warning)
+        # Copying within this machine's disk needs no workers, so they can be leaving meanwhile.
+        by_workers = bool(run.scheduler) or not all(each.location.is_local for each in writers)
+        if not by_workers:
+            processes.dismiss()
         for ledger in work.ledgers:
-            graph.publish(ledger)
+            graph.publish(ledger, by_workers=by_workers)
         for text in notices:
             warn(text)

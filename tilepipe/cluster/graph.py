@@ -12,11 +12,11 @@ from tilepipe.dashboard.feed import Feed
 from tilepipe.devices.faults import Fault
 from tilepipe.outputs.assemble import Copy
 from tilepipe.outputs.ledger import Ledger
-from tilepipe.outputs.publish import publish
+from tilepipe.outputs.publish import copy_here, publish
 from tilepipe.outputs.pyramid import Node
 from tilepipe.outputs.staging import Part
+from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.dispatch import Dispatcher
-from tilepipe.planning.job import Chunk
 from tilepipe.prepare import Work
 from tilepipe.progress import Progress
 from tilepipe.sources.raster import Raster
@@ -48,8 +48,10 @@ class Graph:
         crew.on_wrong_numbers = None
         self._progress.end()
 
-    def publish(self, ledger: Ledger) -> None:
+    def publish(self, ledger: Ledger, *, by_workers: bool) -> None:
         def run(copies: Iterable[Copy]) -> list[object]:
+            if not by_workers:
+                return copy_here(ledger.staging, copies)
             return self._crew.run_all("assemble", (Assemble(ledger.staging, c) for c in copies))
 
         self._feed.tell("publishing")

@@ -32,9 +32,6 @@ class DeviceLockPlugin(WorkerPlugin):
         self._scratches: dict[str, Scratch] = {}
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DeviceLockPlugin, ()
-
     @staticmethod
     def here() -> DeviceLockPlugin:
         plugin: DeviceLockPlugin = get_worker().plugins[DeviceLockPlugin.name]  # type: ignore[assignment]

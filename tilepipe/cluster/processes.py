@@ -4,15 +4,15 @@ They start before the job is planned, since importing and waking a GPU take long
 does. This module is light for the same reason.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-
 from tilepipe.cluster.supervisor import WorkerProcess
 from tilepipe.config import Config
 from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
 from tilepipe.tuning import usable_cores
 
-_CORES_PER_PROCESS = 8  # past this, threads queue for the GIL
+# Past these, threads queue for the GIL. Those that feed a device hold it for more of their time.
+_CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
+_MOST_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
 
 
 class WorkerProcesses:
@@ -21,8 +21,10 @@ class WorkerProcesses:
     def __init__(self, config: Config) -> None:
         self._config, run = config, config.run
         sized = run.threads or run.memory_limit  # each worker would get this much
-        count = run.workers or (1 if sized else max(usable_cores() // _CORES_PER_PROCESS, 1))
-        needed = not run.scheduler and (might_have_device(run.device) or count > 1)
+        cores, has_device = usable_cores(), might_have_device(run.device)
+        feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * has_device
+        count = run.workers or (1 if sized else max(cores // _CORES_PER_PROCESS, feeders, 1))
+        needed = not run.scheduler and (has_device or count > 1)
         self.started = [self._start() for _ in range(count * needed)]
 
     def complete(self) -> int:
@@ -32,17 +34,25 @@ class WorkerProcesses:
             self.started += [self._start() for _ in range(more)]
         return len(self.started) or 1
 
-    def supervise(self) -> None:
+    def supervise(self) -> int:
+        """How many workers to expect."""
         codes = [process.exit_code for process in self.started]
         if codes and None not in codes:
             raise TilepipeError(
                 f"The workers keep dying (exit code {codes[0]}), perhaps out of memory. "
                 "Lower `run.threads` or `run.chunk_size`, then run the same command again."
             )
+        return codes.count(None) or 1
+
+    def dismiss(self) -> None:
+        """Without waiting: a GPU takes a third of a second to let go."""
+        for process in self.started:
+            process.kill()
 
     def stop(self) -> None:
-        with ThreadPoolExecutor(len(self.started) or 1) as pool:  # a GPU is slow to let go
-            list(pool.map(WorkerProcess.stop, self.started))
+        self.dismiss()
+        for process in self.started:
+            process.stop()
 
     def _start(self) -> WorkerProcess:
         run = self._config.run

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilepipe.errors import TilepipeError
 from tilepipe.outputs.staging import Staging
-from tilepipe.planning.job import Chunk
+from tilepipe.planning.chunk import Chunk
 from tilepipe.sources import web
 from tilepipe.sources.raster import File
 from tilepipe.storage import Location

@@ -15,10 +15,10 @@ from distributed.comm.core import CommClosedError, connect
 from distributed.system import MEMORY_LIMIT
 
 from tilepipe.cluster.dashboard import add_dashboard
-from tilepipe.cluster.local import DASK_SETTINGS
 from tilepipe.cluster.network import Tls
 from tilepipe.cluster.supervisor import WorkerProcess
-from tilepipe.config.model import DEVICE_TIMEOUT
+from tilepipe.cluster.worker import DASK_SETTINGS
+from tilepipe.devices.choice import DEVICE_TIMEOUT
 from tilepipe.errors import Refused, TilepipeError
 
 _RETIRING_SECONDS = 20  # container runtimes allow 30

@@ -1,14 +1,18 @@
 """How many threads a local worker gets."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
-from tilepipe.config import Run
 from tilepipe.errors import Refused
 from tilepipe.notices import notice
 from tilepipe.warp.chunk import WINDOW_PIXELS
+
+if TYPE_CHECKING:
+    from tilepipe.config import Run
 
 _IDLE_BYTES = 400 << 20  # the libraries, and GDAL's cache
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tilepipe.config.model import DeviceChoice
+from tilepipe.devices.choice import DeviceChoice
 from tilepipe.devices.discover import loader_settings, might_have_device
 from tilepipe.devices.faults import Fault
 from tilepipe.devices.watch import Use
@@ -67,10 +67,14 @@ class WorkerProcess:
             self._stopping = True
             self._process.terminate()
 
-    def stop(self) -> None:
+    def kill(self) -> None:
         """All that a worker has made is staged, so it has nothing to finish."""
         with self._lock:
             self._stopping = True
+            self._process.kill()
+
+    def stop(self) -> None:
+        self.kill()
         self._end()
 
     def _start(self) -> None:

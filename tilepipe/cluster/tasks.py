@@ -12,7 +12,7 @@ from distributed.metrics import context_meter
 from tilepipe.cluster.plugin import DeviceLockPlugin
 from tilepipe.cluster.reach import check_reach
 from tilepipe.cluster.sizing import threads_that_fit, too_many_threads
-from tilepipe.config.model import DeviceChoice
+from tilepipe.devices.choice import DeviceChoice
 from tilepipe.devices.faults import Fault, NoDevice, Unit
 from tilepipe.errors import TilepipeError
 from tilepipe.kernels.interface import Backend
@@ -22,7 +22,8 @@ from tilepipe.outputs.encode import gather_seeds, stage_node
 from tilepipe.outputs.pyramid import Node
 from tilepipe.outputs.staging import Part, Seed, Staging
 from tilepipe.outputs.writer import Writer
-from tilepipe.planning.job import Chunk
+from tilepipe.planning.chunk import Chunk
+from tilepipe.sources.inflate import lending
 from tilepipe.sources.raster import File, Raster
 from tilepipe.sources.read import read_window
 from tilepipe.sources.scratch import Scratch
@@ -121,7 +122,8 @@ class Unpack:
     raster: Raster
 
     def __call__(self) -> None:
-        with stage("unpack"):
+        state = get_worker().state
+        with stage("unpack"), lending(lambda: state.nthreads - state.executing_count + 1):
             unpack(self.raster, self.job.scratch())
 
 

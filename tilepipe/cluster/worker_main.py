@@ -5,6 +5,7 @@ It reads its settings as a line of JSON, and works until its input closes.
 """
 
 import asyncio
+import importlib
 import json
 import os
 import signal
@@ -19,6 +20,8 @@ from tilepipe.devices.watch import Watch
 from tilepipe.errors import TilepipeError
 from tilepipe.kernels.methods import Method
 from tilepipe.tuning import tune_interpreter
+
+_FOR_FIRST_TASKS = "tilepipe.cluster.tasks", "tilepipe.outputs.cog", "fsspec.implementations.local"
 
 
 def main() -> None:
@@ -53,8 +56,10 @@ async def _work(bench: Bench, *, for_one_job: bool) -> None:
     import dask
 
     from tilepipe import storage
-    from tilepipe.cluster.local import DASK_SETTINGS, quiet_dask, start_worker
+    from tilepipe.cluster.worker import DASK_SETTINGS, quiet_dask, start_worker
 
+    for module in _FOR_FIRST_TASKS:  # while the parent plans
+        importlib.import_module(module)
     if line := sys.stdin.readline():
         threading.Thread(target=_end_with_parent, daemon=True).start()
         settings = json.loads(line)

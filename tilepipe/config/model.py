@@ -1,7 +1,7 @@
 """The keys of a config. docs/config.md describes them."""
 
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
@@ -9,9 +9,7 @@ from tilepipe.config import values as v
 from tilepipe.config.output import Output
 from tilepipe.config.section import Section, wrong_key
 from tilepipe.config.target import Target
-
-DeviceChoice = Literal["auto", "gpu", "cpu", "opencl"]
-DEVICE_TIMEOUT = 120  # seconds
+from tilepipe.devices.choice import DEVICE_TIMEOUT, DeviceChoice
 
 
 class Source(Section):

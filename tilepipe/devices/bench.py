@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from tilepipe.config.model import DeviceChoice
+from tilepipe.devices.choice import DeviceChoice
 from tilepipe.devices.discover import FoundDevice, find_devices
 from tilepipe.devices.faults import ALL_DEVICES, DeviceFailed, Fault, NoDevice, Unit
 from tilepipe.devices.lock import take_seat

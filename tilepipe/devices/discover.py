@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilepipe.config.model import DeviceChoice
+from tilepipe.devices.choice import DeviceChoice
 from tilepipe.devices.faults import Unit
 
 if TYPE_CHECKING:
@@ -43,9 +43,11 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
         return []
     import pyopencl as cl
 
+    from tilepipe.kernels.driver import platforms
+
     found: dict[str, FoundDevice] = {}
     with _loader_set(), suppress(cl.LogicError):  # the loader's word for no platform
-        for platform in cl.get_platforms():
+        for platform in platforms():
             with suppress(cl.Error):  # a driver without its hardware
                 for number, device in enumerate(platform.get_devices()):
                     identity = _address(device) or f"{platform.name} {number}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilepipe.config.model import DEVICE_TIMEOUT
+from tilepipe.devices.choice import DEVICE_TIMEOUT
 from tilepipe.devices.faults import Fault, Unit
 
 

@@ -13,7 +13,8 @@ from tilepipe.config.output import STEPS_A_METRE
 from tilepipe.devices.discover import might_have_device
 from tilepipe.forecast.cover import pixels_over
 from tilepipe.grid import Window
-from tilepipe.planning.job import Chunk, Plan
+from tilepipe.planning.chunk import Chunk
+from tilepipe.planning.job import Plan
 from tilepipe.sources.raster import Entry, Member
 from tilepipe.surface import Surface
 from tilepipe.warp.chunk import WINDOW_PIXELS

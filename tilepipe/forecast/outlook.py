@@ -13,8 +13,9 @@ from tilepipe.outputs.formats import make_writer
 from tilepipe.outputs.ledger import Ledger
 from tilepipe.outputs.place import refuse_if_source, refuse_if_taken
 from tilepipe.outputs.writer import Writer
+from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.crs import horizontal
-from tilepipe.planning.job import Chunk, Plan, make_plan
+from tilepipe.planning.job import Plan, make_plan
 from tilepipe.prepare import Work, files_of, look_at, resumed
 from tilepipe.report import make_report
 from tilepipe.sources.raster import Raster

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tilepipe.errors import TilepipeError
 from tilepipe.grid import Heights, Window
+from tilepipe.kernels.driver import new_context
 from tilepipe.kernels.pool import Block, Pool
 
 Kernels = dict[str, cl.Kernel]
@@ -41,7 +42,7 @@ class Context:
         self._lock, self._building = lock, threading.Lock()
         self._programs: dict[tuple[str, ...], Kernels] = {}
         with self._explained():
-            self.handle = cl.Context([device])
+            self.handle = new_context(device)
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self.queue = cl.CommandQueue(self.handle, properties=timed)
             self._mapping_queue = cl.CommandQueue(self.handle)

@@ -2,10 +2,9 @@
 
 import os
 import secrets
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from tilepipe.outputs.assemble import Copy, FileRange, Upload, UploadPart, assem
 from tilepipe.outputs.claim import Claim
 from tilepipe.outputs.multipart import begin_upload, below, complete_upload
 from tilepipe.outputs.place import MARKERS, announce, being_published
+from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Recipe, Segment, Span, Writer, segment_size
 from tilepipe.storage import Location
 
@@ -22,7 +22,7 @@ RunCopies = Callable[[Iterable[Copy]], list[object]]
 _RANGE_SIZE = 16 << 20
 _PART_SIZE = 64 << 20
 _MOST_PARTS = 10_000  # S3's limit
-_THREADS = 16  # for the files that the client writes itself
+_THREADS = 8  # for what the client writes itself
 
 
 def publish(writer: Writer, recipes: Iterator[Recipe], run: RunCopies) -> None:
@@ -59,7 +59,7 @@ def _publish_on_disk(claim: Claim, recipes: Iterator[Recipe], run: RunCopies) ->
                     own.append(FileRange(file, segments, offset))
 
     run(copies())
-    _copy_here(claim, own)
+    copy_here(claim.staging, own)
     with output.explained("write"):
         for folder, _, _ in os.walk(draft.path):
             _sync_folder(Path(folder))
@@ -94,7 +94,7 @@ def _upload_folder(claim: Claim, recipes: Sequence[Recipe], run: RunCopies) -> N
     ]
     markers.sort(key=lambda marker: _depth(marker.location.url), reverse=True)
     for _, same_depth in groupby(markers, lambda marker: _depth(marker.location.url)):
-        _copy_here(claim, same_depth)
+        copy_here(claim.staging, same_depth)
 
 
 def _upload(claim: Claim, recipes: Iterable[Recipe], run: RunCopies) -> None:
@@ -134,9 +134,16 @@ def _delete(claim: Claim, names: Iterable[str]) -> None:
         claim.output.remove_files(batch)
 
 
-def _copy_here(claim: Claim, copies: Iterable[Copy]) -> None:
-    with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(partial(assemble, claim.staging), copies))
+def copy_here(staging: Staging, copies: Iterable[Copy]) -> list[object]:
+    """As `RunCopies`, in this process."""
+    replies: list[object] = []
+    with ThreadPoolExecutor(_THREADS, "assemble") as pool:
+        under_way: deque[Future[object]] = deque()
+        for copy in copies:
+            under_way.append(pool.submit(assemble, staging, copy))
+            if len(under_way) > 2 * _THREADS:
+                replies.append(under_way.popleft().result())
+        return replies + [each.result() for each in under_way]
 
 
 def _cut(segments: Iterable[Segment], least: int) -> Iterator[tuple[int, list[Segment]]]:

@@ -9,8 +9,9 @@ from PIL import Image, ImageDraw
 from tilepipe.forecast.cover import lies_under
 from tilepipe.grid import Window, to_pixels
 from tilepipe.pictures.sheet import FONT, INK, KEY_HEIGHT, Sheet, fitted
+from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.crs import horizontal
-from tilepipe.planning.job import Chunk, Plan
+from tilepipe.planning.job import Plan
 from tilepipe.warp.layer import Layer, Tile
 from tilepipe.wording import counted
 

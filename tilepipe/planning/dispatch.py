@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilepipe.grid import NOWHERE, Window
-from tilepipe.planning.job import Chunk
+from tilepipe.planning.chunk import Chunk
 from tilepipe.sources.raster import Raster
 
 _CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead

@@ -17,6 +17,7 @@ from tilepipe.kernels.interface import Sampling
 from tilepipe.kernels.methods import TIE, Method
 from tilepipe.notices import notice
 from tilepipe.planning.candidates import Operation
+from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.coverage import enclosed_gaps, overlaps
 from tilepipe.planning.crs import horizontal
 from tilepipe.planning.feather import feather_in_pixels
@@ -43,18 +44,6 @@ from tilepipe.warp.steps import middle
 
 # Where two grids abut, each may place a pixel a hair outside itself. This closes that gap.
 _SEAM = 2.0**-9
-
-
-@dataclass(frozen=True, slots=True)
-class Chunk:
-    """A square of the target, with just the tiles that it may read."""
-
-    square: Window  # may reach past the target's edge
-    layers: tuple[Layer, ...]
-
-    @property
-    def rasters(self) -> list[Raster]:
-        return [tile.raster for layer in self.layers for tile in layer.tiles]
 
 
 @dataclass(frozen=True)

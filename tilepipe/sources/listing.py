@@ -1,5 +1,7 @@
 """Which files a source's path names, and which lie beside them."""
 
+from __future__ import annotations
+
 import os
 import re
 from bisect import bisect_left
@@ -9,14 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tilepipe.config import Source
 from tilepipe.errors import TilepipeError
 from tilepipe.sources import web
 from tilepipe.sources.raster import Entry, File, Member
 from tilepipe.sources.rules import family_prefix, likely_sidecars, rule_for
 from tilepipe.storage import Location
+
+if TYPE_CHECKING:  # workers are quicker to start without it
+    from tilepipe.config import Source
 
 CONCURRENT_REQUESTS = 16
 

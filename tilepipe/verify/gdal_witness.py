@@ -16,8 +16,9 @@ from rasterio.warp import transform
 
 from tilepipe.grid import Floats, Grid, Heights, Window, to_pixels, to_world, void
 from tilepipe.kernels.methods import Method, filter_widths, widening
+from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.crs import horizontal
-from tilepipe.planning.job import Chunk, Plan
+from tilepipe.planning.job import Plan
 from tilepipe.verify.tolerance import Testimony, relief
 from tilepipe.warp.layer import Layer, Reader
 

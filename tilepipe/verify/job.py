@@ -16,7 +16,8 @@ from tilepipe.outputs.formats import make_writer
 from tilepipe.outputs.reading import in_parallel
 from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Writer
-from tilepipe.planning.job import Chunk, Plan, make_plan
+from tilepipe.planning.chunk import Chunk
+from tilepipe.planning.job import Plan, make_plan
 from tilepipe.prepare import refuse_sources_as_outputs
 from tilepipe.progress import Progress
 from tilepipe.sources.read import read_window

@@ -9,7 +9,8 @@ from tilepipe.grid import Heights, Window, void
 from tilepipe.kernels.cpu import CpuBackend
 from tilepipe.outputs.pmtiles.writer import PmtilesWriter
 from tilepipe.outputs.writer import Writer
-from tilepipe.planning.job import Chunk, Plan
+from tilepipe.planning.chunk import Chunk
+from tilepipe.planning.job import Plan
 from tilepipe.surface import Surface
 from tilepipe.verify.gdal_witness import gdal_testimony
 from tilepipe.verify.tolerance import Testimony, relief, tie_share
