@@ -1,12 +1,15 @@
 """What the planner needs to know about a CRS."""
 
 import math
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from pyproj import CRS, Transformer
+from pyproj.exceptions import CRSError
 
 
 class Cylinder(NamedTuple):
@@ -21,6 +24,18 @@ class Cylinder(NamedTuple):
 @lru_cache(maxsize=256)
 def horizontal(wkt: str) -> CRS:
     return CRS(wkt).to_2d()
+
+
+def name_of(crs: str | CRS) -> str:
+    """For the user. One that has no name goes by its PROJ string."""
+    flat = horizontal(crs) if isinstance(crs, str) else crs
+    if flat.name.lower() not in ("", "unknown", "unnamed", "undefined"):
+        return flat.name
+    with warnings.catch_warnings(), suppress(CRSError):
+        warnings.simplefilter("ignore")  # that a PROJ string says less than WKT
+        if text := flat.to_proj4():
+            return text.removesuffix(" +type=crs").removesuffix(" +no_defs")
+    return "an unnamed CRS"
 
 
 @lru_cache(maxsize=1024)

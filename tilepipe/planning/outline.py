@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import rasterio
-import rasterio._base
 from pyproj import CRS, Transformer
 
 from tilepipe.errors import TilepipeError
 from tilepipe.grid import Floats
-from tilepipe.planning.crs import cylinder, horizontal
+from tilepipe.libgdal import libgdal
+from tilepipe.planning.crs import cylinder, horizontal, name_of
 from tilepipe.warp.cutline import Polygon
 
 MOST_VERTICES = 200_000  # they travel with every task
@@ -39,7 +39,7 @@ def read_outline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
     step = float(np.ptp(vertices, axis=0).max()) / _STEPS
     placed = [[np.stack(convert(*_dense(r, step).T), axis=1) for r in rings] for rings in polygons]
     if not all(np.isfinite(ring).all() for rings in placed for ring in rings):
-        raise _wrong(path, f"it lies outside what {target.name} can show", "Check its CRS")
+        raise _wrong(path, f"it lies outside what {name_of(target)} can show", "Check its CRS")
     if period:
         for rings in placed:
             _join_across_antimeridian(rings, period, path)
@@ -58,12 +58,10 @@ def _join_across_antimeridian(rings: list[Floats], period: float, path: str) -> 
 
 def _features(path: str) -> tuple[str, list[dict[str, Any]]]:
     """The CRS of the file's first layer, and its geometries as GeoJSON."""
-    gdal = ctypes.CDLL(rasterio._base.__file__)
+    gdal = libgdal()
 
     def call(name: str, *arguments: object) -> c_void_p:
-        function = gdal[name]
-        function.restype = c_void_p
-        return c_void_p(function(*arguments))
+        return c_void_p(getattr(gdal, name)(*arguments))
 
     def taken(text: c_void_p) -> str:
         value = c_char_p(text.value).value or b""

@@ -15,9 +15,9 @@ from ctypes import CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from functools import cache
 
-import rasterio._base
 from rasterio.env import GDALVersion
 
+from tilepipe.libgdal import libgdal
 from tilepipe.sources.raster import Entry
 from tilepipe.sources.streams import ReadAt, SeekableFile
 
@@ -53,7 +53,7 @@ _installing = threading.Lock()
 def mounted(entries: Mapping[str, Entry], reader: Callable[[Entry], ReadAt]) -> Iterator[str]:
     """A GDAL folder that holds `entries` by name. It ends in a slash."""
     with _installing:
-        _gdal()
+        _install()
     token = str(next(_numbers))
     mount = _mounts[token] = _Mount(entries, reader)
     try:
@@ -72,7 +72,7 @@ def _find(path: bytes) -> tuple[_Mount, str]:
 
 def _stat(_: int, path: bytes, result: int, flags: int) -> int:
     """GDAL fills the result in from a stand-in, since the structure differs by platform."""
-    gdal, (mount, name) = _gdal(), _find(path)
+    gdal, (mount, name) = libgdal(), _find(path)
     if name not in mount.entries:
         return int(gdal.VSIStatL(b"/", c_void_p(result))) if mount.children(name) else -1
     stand_in, size = b"/vsimem/tilepipe-%d" % next(_numbers), c_uint64(mount.entries[name].size)
@@ -85,7 +85,7 @@ def _stat(_: int, path: bytes, result: int, flags: int) -> int:
 def _read_dir(_: int, path: bytes, most: int) -> int | None:
     mount, name = _find(path)
     names = [child.encode() for child in sorted(mount.children(name))]
-    listing: int | None = _gdal().CSLDuplicate((c_char_p * (len(names) + 1))(*names))
+    listing: int | None = libgdal().CSLDuplicate((c_char_p * (len(names) + 1))(*names))
     return listing
 
 
@@ -148,14 +148,10 @@ _CALLBACKS_SINCE_3_10 = dict.fromkeys((22, 23), CFUNCTYPE(c_int, c_void_p)(_no_e
 
 
 @cache
-def _gdal() -> ctypes.CDLL:
-    """The GDAL that rasterio has loaded, with our file system in it."""
-    gdal = ctypes.CDLL(rasterio._base.__file__)
-    for name in ("VSIAllocFilesystemPluginCallbacksStruct", "VSIFileFromMemBuffer", "CSLDuplicate"):
-        getattr(gdal, name).restype = c_void_p
+def _install() -> None:
+    gdal = libgdal()
     slots = ctypes.cast(gdal.VSIAllocFilesystemPluginCallbacksStruct(), ctypes.POINTER(c_void_p))
     recent = GDALVersion.runtime().at_least("3.10")
     for place, callback in (_CALLBACKS | (_CALLBACKS_SINCE_3_10 if recent else {})).items():
         slots[place] = ctypes.cast(callback, c_void_p)
     gdal.VSIInstallPluginHandler(_PREFIX, slots)
-    return gdal
