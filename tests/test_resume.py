@@ -101,6 +101,19 @@ def test_one_command_redoes_all_damaged_work(tmp_path):
     assert (tmp_path / "a.tif").read_bytes() == (tmp_path / "calm.tif").read_bytes()
 
 
+def test_one_command_redoes_all_damaged_work_on_s3(tmp_path, sources, bucket, monkeypatch):
+    # A large job too finds one damaged blob long before it has asked for the others.
+    monkeypatch.setattr("tilepipe.outputs.staging._CONCURRENT_REQUESTS", 1)
+    run_short_of_publishing(tmp_path, config := strip_job(sources, bucket.entry("a.tif")))
+    blobs = [key for key in bucket.keys() if "/blobs/" in key]  # noqa: SIM118
+    assert len(blobs) > 2
+    for key in blobs:
+        bucket.put(key, bytes(8) + bucket.fs.cat_file(f"{bucket.name}/{key}")[8:])
+    report = run(tmp_path, config)
+    assert "damaged. Redoing it" in report["warnings"][0]
+    assert (report["chunks"]["resumed"], bucket.keys()) == (0, ["a.tif"])
+
+
 def test_a_resume_first_frees_what_was_never_committed(tmp_path, sources):
     run_short_of_publishing(tmp_path, config := strip_job(sources, "a.tif"))
     (orphan := tmp_path / ".a.tif.tilepipe/blobs/0_0_0-cut").write_bytes(b"by a full disk")

@@ -20,6 +20,8 @@ from tilepipe.outputs.staging import Staging, tokens
 from tilepipe.outputs.writer import Writer
 from tilepipe.storage import Location
 
+_MOST_SCRUBBED = 10 * 10**9  # bytes from S3, which may be far from the client and charge for them
+
 _held: dict[Location, "Claim"] = {}
 
 
@@ -117,11 +119,17 @@ def _give_up(claim: Claim, error: BaseException) -> None:
     with suppress(TilepipeError):
         if holder == claim.token:
             claim.undo_publishing()
-            if isinstance(error, Damaged) and staging.folder.is_local:
-                staging.scrub()  # a power cut damages many blobs at once
+            if isinstance(error, Damaged) and _is_worth_scrubbing(staging):
+                staging.scrub()  # what damaged one blob, such as a power cut, may have hit many
             if not (staging.journal.files() or being_published(claim.output)):
                 staging.folder.remove_folder()
         elif holder is None:  # a newer run has come and gone: what is left, our workers wrote late
             staging.folder.remove_folder()
     if holder != claim.token and isinstance(error, TilepipeError):
         claim.confirm()  # the true cause of whatever went missing
+
+
+def _is_worth_scrubbing(staging: Staging) -> bool:
+    if staging.folder.is_local:
+        return True
+    return sum(blob.size for blob in staging.blobs.files().values()) <= _MOST_SCRUBBED
