@@ -1,6 +1,7 @@
 """Downloads are read as they came."""
 
 import gzip
+import os
 import shutil
 import tarfile
 import zipfile
@@ -440,3 +441,13 @@ def test_tiles_that_are_passed_over_draw_a_warning(tmp_path):
     with listening() as heard:
         plan(job(tmp_path, crs=4326))
     assert sorted(Path(text.split()[0]).name for text in heard) == ["east.txt", "north_hem.tif"]
+
+
+def test_files_listed_one_by_one_share_one_scan_of_their_folder(tmp_path, monkeypatch):
+    for name in "abc":
+        write_as(tmp_path / f"{name}.flt", hills(9, 9))
+    scanned, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: scanned.append(path) or scandir(path))
+    [layer] = plan(job(sorted(tmp_path.glob("*.flt")))).layers
+    assert len(layer.tiles) == 3
+    assert scanned.count(str(tmp_path)) == 1

@@ -26,6 +26,17 @@ _RIVALS = {
 }
 
 
+def holds(dtype: str, value: float) -> bool:
+    low, high = _LIMITS[dtype]
+    if dtype == "float32":
+        return math.isnan(value) or low <= value <= high
+    return low <= value <= high and float(value).is_integer()
+
+
+def default_nodata(dtype: str) -> float:
+    return math.nan if dtype == "float32" else float(max(_LIMITS[dtype], key=abs))
+
+
 class Target(Section):
     crs: v.Crs = ""  # required, unless `like` is given
     resolution: v.Resolution | None = None
@@ -47,9 +58,12 @@ class Target(Section):
 
     @property
     def stored_nodata(self) -> float:
-        if self.nodata is not None:
-            return self.nodata
-        return math.nan if self.dtype == "float32" else float(max(_LIMITS[self.dtype], key=abs))
+        return default_nodata(self.dtype) if self.nodata is None else self.nodata
+
+    @property
+    def resolution_key(self) -> str:
+        """The key that the resolution came from, once planning has settled it."""
+        return "like" if self.like else "size" if self.size else "resolution"
 
     @model_validator(mode="after")
     def _grid_is_said_once(self) -> Self:
@@ -72,11 +86,7 @@ class Target(Section):
     @model_validator(mode="after")
     def _nodata_fits(self) -> Self:
         nodata, (low, high) = self.stored_nodata, _LIMITS[self.dtype]
-        if self.dtype == "float32":
-            fits = math.isnan(nodata) or low <= nodata <= high
-        else:
-            fits = low <= nodata <= high and nodata.is_integer()
-        if not fits:
+        if not holds(self.dtype, nodata):
             kind = "number" if self.dtype == "float32" else "whole number"
             message = f"{self.dtype} cannot hold {nodata:g}. Use a {kind} from {low} to {high}"
             raise wrong_key("nodata", message)

@@ -21,9 +21,9 @@ _SMALL_FILE = 1 << 31  # any disk holds one
 
 
 def refuse_if_source(output: Location, sources: Iterable[Location]) -> None:
-    place = _resolved(output)
+    place = resolved(output)
     for source in sources:
-        if _resolved(source).startswith(place):
+        if resolved(source).startswith(place):
             raise Refused(
                 f"{output}: this output would replace the source {source}. "
                 "Write it elsewhere, outside the folders and patterns in `sources`."
@@ -88,5 +88,6 @@ def _holds(output: Location, size: int) -> bool:
     return True
 
 
-def _resolved(location: Location) -> str:
+def resolved(location: Location) -> str:
+    """With links followed and a slash at its end, so that what lies within begins with it."""
     return f"{os.path.realpath(location.url) if location.is_local else location.url}/"

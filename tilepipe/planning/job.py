@@ -19,7 +19,7 @@ from tilepipe.notices import notice
 from tilepipe.planning.candidates import Operation
 from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.coverage import enclosed_gaps, overlaps
-from tilepipe.planning.crs import horizontal
+from tilepipe.planning.crs import horizontal, name_of
 from tilepipe.planning.feather import feather_in_pixels
 from tilepipe.planning.footprint import Footprints
 from tilepipe.planning.framing import framed, with_model_grid
@@ -88,7 +88,7 @@ class Plan:
 
 
 def make_plan(config: Config, scratch: Scratch) -> Plan:
-    found = find_all(config.sources, scratch)
+    found = find_all(config.sources, scratch, config.outputs)
     plan = plan_rasters(config, [raster for each in found for raster in each.rasters])
     return replace(plan, skipped=tuple(file for each in found for file in each.skipped))
 
@@ -105,7 +105,8 @@ def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
     )
     config = config.model_copy(update={"target": framed(target, wanted.crs, placed, outline)})
     grid = job_grid(config, wanted.crs, placed)
-    if horizontal(grid.crs).is_geographic and grid.transform.a >= 1 and grid.window.pixels <= 4:
+    is_tiny = grid.transform.a >= 1 and grid.window.pixels <= 4
+    if is_tiny and target.resolution_key == "resolution" and horizontal(grid.crs).is_geographic:
         notice(
             f"target.resolution: the grid is only {grid.width} × {grid.height} pixels. "
             "It is in the target's unit, the degree: 30 metres is about 0.00027 degrees."
@@ -233,6 +234,6 @@ def _all_missed(config: Config, grid: Grid, placed: Sequence[Placed]) -> Tilepip
     sources = _listed(target_grid(whole, grid.crs, placed).bounds)
     asked = _listed(config.target.bounds or grid.bounds)
     return TilepipeError(
-        f"target.bounds: [{asked}] miss every source. In {horizontal(grid.crs).name} the sources "
+        f"target.bounds: [{asked}] miss every source. In {name_of(grid.crs)} the sources "
         f"cover [{sources}]. Give [west, south, east, north] in that CRS, or leave `bounds` out."
     )

@@ -5,23 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from tilepipe.config import Source
+from tilepipe.config import Output, Source
 from tilepipe.errors import TilepipeError
 from tilepipe.notices import listening, notice
 from tilepipe.sources import archives, vrt, web
 from tilepipe.sources.describe import Describer, Family, NotAMap, NotHeights
-from tilepipe.sources.listing import CONCURRENT_REQUESTS, Index, Listing
+from tilepipe.sources.listing import CONCURRENT_REQUESTS, Disk, Index, Listing
 from tilepipe.sources.peek import Peeker
 from tilepipe.sources.raster import Entry, File, Raster
 from tilepipe.sources.remembered import Memo
 from tilepipe.sources.rivals import first_rivals
 from tilepipe.sources.rules import rule_for, uncompressed
 from tilepipe.sources.scratch import Scratch
+from tilepipe.storage import Stat
 
 _PAPER_BYTES = 1 << 20  # a larger file of no known kind is more likely data than a readme
 
@@ -48,13 +51,43 @@ class _Haul:
     notices: list[str] = field(default_factory=list)
 
 
+_ahead: ContextVar[list[tuple[Source, Found, list[str]]]] = ContextVar("ahead")
+
+
 def find_rasters(source: Source, scratch: Scratch) -> Found:
     return find_all([source], scratch)[0]
 
 
-def find_all(sources: Sequence[Source], scratch: Scratch) -> list[Found]:
+@contextmanager
+def found_ahead(source: Source, scratch: Scratch, outputs: Sequence[Output]) -> Iterator[Found]:
+    """Search a job's last source now. Within this, the next `find_all` takes that as found."""
+    with listening() as notices:
+        [found] = find_all([source], scratch, outputs)
+    token = _ahead.set([(source, found, notices)])
+    try:
+        yield found
+    finally:
+        _ahead.reset(token)
+
+
+def find_all(
+    sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output] = ()
+) -> list[Found]:
+    """What tilepipe wrote at `outputs` is left out of folders and patterns."""
+    if not ((ahead := _ahead.get(None)) and ahead[0][0] == sources[-1]):
+        return _search_all(sources, scratch, outputs)
+    _, last, notices = ahead.pop()
+    found = _search_all(sources[:-1], scratch, outputs)
+    for text in notices:
+        notice(text)
+    return [*found, last]
+
+
+def _search_all(
+    sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output]
+) -> list[Found]:
     """Remote files are searched side by side, whether one source names them or many do."""
-    pool = ThreadPoolExecutor(CONCURRENT_REQUESTS)
+    pool, disk = ThreadPoolExecutor(CONCURRENT_REQUESTS), Disk()
 
     def begin(source: Source, work: Callable[[], _T]) -> Callable[[], _T]:
         return pool.submit(work).result if "://" in source.path else work
@@ -63,7 +96,8 @@ def find_all(sources: Sequence[Source], scratch: Scratch) -> list[Found]:
         return _Search(source, listing, scratch).download(name, place)
 
     try:
-        listings = [wait() for wait in [begin(it, partial(Listing, it)) for it in sources]]
+        listed = [begin(it, partial(_listed, it, disk, outputs)) for it in sources]
+        listings = [wait() for wait in listed]
         searches = []
         for source, listing in zip(sources, listings, strict=True):
             one = partial(search, source, listing, _Place(listing.files, listing.family, source))
@@ -76,10 +110,21 @@ def find_all(sources: Sequence[Source], scratch: Scratch) -> list[Found]:
         pool.shutdown(cancel_futures=True)
 
 
+def _listed(source: Source, disk: Disk, outputs: Sequence[Output]) -> Listing:
+    listing = Listing(source, disk)
+    if outputs and not listing.is_named:
+        from tilepipe.outputs.own import own_files
+
+        stats = {file.location: Stat(file.size, file.version) for file in listing.files.values()}
+        listing.leave_out(own_files(outputs, listing.place, stats))
+    return listing
+
+
 def _gathered(source: Source, listing: Listing, hauls: Sequence[_Haul]) -> Found:
     rasters = [raster for haul in hauls for raster in haul.rasters]
     used = {str(file) for raster in rasters for file in raster.files}
     skips = [skip for haul in hauls for skip in haul.skips if skip.file not in used]
+    skips += [_Skip(str(file), "an output of this job") for file in listing.left_out]
     if not rasters:
         raise _nothing_found(listing, skips, source)
 

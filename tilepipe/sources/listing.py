@@ -6,12 +6,12 @@ import os
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilepipe.errors import TilepipeError
 from tilepipe.sources import web
@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # workers are quicker to start without it
 CONCURRENT_REQUESTS = 16
 
 _WILDCARD = re.compile(r"[*?[]")
+_T = TypeVar("_T")
 
 
 class Index:
@@ -35,11 +36,36 @@ class Index:
 
     def family(self, path: str) -> list[Entry]:
         """The file at `path`, and those in its folder whose names could make them its sidecars."""
-        prefix = family_prefix(path).lower()
-        first = bisect_left(self._entries, prefix, key=_folded)
-        last = bisect_left(self._entries, prefix + "\U0010ffff", key=_folded)
+        alike = _beginning(self._entries, family_prefix(path), _folded)
         folder = path.rpartition("/")[0]
-        return [it for it in self._entries[first:last] if it.path.rpartition("/")[0] == folder]
+        return [it for it in alike if it.path.rpartition("/")[0] == folder]
+
+
+class Disk:
+    """Reads each folder once, however many sources lie in it.
+
+    Unlike fsspec's listing, this follows links, and fails on a folder that it may not read.
+    """
+
+    def __init__(self) -> None:
+        self._folders: dict[str, list[os.DirEntry[str]]] = {}
+
+    def children(self, folder: Location, start: str) -> tuple[list[File], list[Location]]:
+        """The files and the folders whose names begin with `start`, in either case."""
+        if folder.url not in self._folders:
+            with folder.explained("list"):
+                everything = os.scandir(folder.url) if folder.path.is_dir() else ()
+                self._folders[folder.url] = sorted(everything, key=_folded_name)
+        files, folders = [], []
+        for child in _beginning(self._folders[folder.url], start, _folded_name):
+            location = folder / child.name
+            if child.is_dir():
+                folders.append(location)
+            elif file := _file(location):
+                files.append(file)
+            elif child.is_symlink() and rule_for(child.name).role in ("elevation", "archive"):
+                files.append(File(location, 0, "dangling"))  # which fails by name, if it is wanted
+        return files, folders
 
 
 class Listing:
@@ -48,7 +74,8 @@ class Listing:
     A name that exists is never taken for a pattern, so brackets in it need no escape.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, disk: Disk) -> None:
+        self._disk = disk
         self.place, self._query = Location.of(source.path, source.storage_options), ""
         self._listed: dict[Location, tuple[str, Index]] = {}  # the names in it that begin so
         self._probed = cache(self._probe)
@@ -60,6 +87,11 @@ class Listing:
             named = _file(self.place)
         self.is_named = named is not None
         self.files = {self.place.name: named} if named else self._search()
+        self.left_out: list[File] = []
+
+    def leave_out(self, locations: Container[Location]) -> None:
+        names = [name for name, file in self.files.items() if file.location in locations]
+        self.left_out += map(self.files.pop, names)
 
     def family(self, path: str) -> list[Entry]:
         """As `Index.family`. It lists no more of a bucket than it must."""
@@ -147,7 +179,7 @@ class Listing:
 
     def _children(self, folder: Location, start: str) -> tuple[list[File], list[Location]]:
         if folder.is_local:
-            files, folders = _list_disk(folder, start)
+            files, folders = self._disk.children(folder, start)
         else:
             files, folders = _list_bucket(folder, start, Delimiter="/")
         self._listed[folder] = start, Index(files)
@@ -177,6 +209,15 @@ def _folded(entry: Entry) -> str:
     return entry.path.lower()
 
 
+def _folded_name(child: os.DirEntry[str]) -> str:
+    return child.name.lower()
+
+
+def _beginning(ordered: list[_T], start: str, folded: Callable[[_T], str]) -> list[_T]:
+    first = bisect_left(ordered, start.lower(), key=folded)
+    return ordered[first : bisect_left(ordered, start.lower() + "\U0010ffff", key=folded)]
+
+
 def _file(location: Location) -> File | None:
     stat = location.stat()
     return File(location, *stat) if stat else None
@@ -192,23 +233,6 @@ def _fits(names: list[str], pattern: list[str]) -> bool:
     spellings = {names[0], stem + dot + suffix.lower()} if dot else {names[0]}
     alike = any(each == pattern[0] or fnmatchcase(each, pattern[0]) for each in spellings)
     return alike and _fits(names[1:], pattern[1:])
-
-
-def _list_disk(folder: Location, start: str) -> tuple[list[File], list[Location]]:
-    """Unlike fsspec's, this follows links, and fails on a folder that it may not read."""
-    files, folders, start = [], [], start.lower()
-    with folder.explained("list"):
-        everything = os.scandir(folder.url) if folder.path.is_dir() else ()
-        children = [child for child in everything if child.name.lower().startswith(start)]
-    for child in children:
-        location = folder / child.name
-        if child.is_dir():
-            folders.append(location)
-        elif file := _file(location):
-            files.append(file)
-        elif child.is_symlink() and rule_for(child.name).role in ("elevation", "archive"):
-            files.append(File(location, 0, "dangling"))  # which fails by name, if it is wanted
-    return files, folders
 
 
 def _list_bucket(folder: Location, start: str, **options: str) -> tuple[list[File], list[Location]]:
