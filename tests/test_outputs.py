@@ -115,7 +115,8 @@ def test_types_round_clamp_and_keep_clear_of_nodata(tmp_path, dtype, nodata, sto
     source = utm_raster(tmp_path / "in.tif", np.tile(row, (4, 1)))
     compressions = ("deflate", "zstd", "lzw", "none")
     outputs = [{"path": f"{name}.tif", "compression": name} for name in compressions]
-    run(tmp_path, job(source, [*outputs, "dem.zarr"], dtype=dtype, nodata=nodata, **UTM))
+    report = run(tmp_path, job(source, [*outputs, "dem.zarr"], dtype=dtype, nodata=nodata, **UTM))
+    assert any("are clamped" in warning for warning in report["warnings"]) == (dtype != "float32")
     for name in compressions:
         assert_valid_cog(tmp_path / f"{name}.tif")
         with rasterio.open(tmp_path / f"{name}.tif") as dataset:

@@ -1,6 +1,5 @@
 """Translate a gdalwarp command line into a config, keeping gdalwarp's own defaults."""
 
-import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -105,27 +104,34 @@ def to_config(line: CommandLine) -> dict[str, Any]:
 
 def inherit(
     line: CommandLine, target: dict[str, Any], crs: str, dtype: str, nodata: float | None
-) -> None:
-    """Fill in what the flags left unsaid from the first source."""
+) -> list[str]:
+    """Fill in what the flags left unsaid from the first source. Returns warnings."""
+    from tilepipe.config.target import default_nodata, holds
+
     if "dtype" not in target and dtype not in _TYPES:
         raise Refused(f"The source is {dtype}, which tilepipe does not write. Add -ot Float32.")
     target.setdefault("crs", crs)
     target.setdefault("dtype", dtype)
     if "nodata" in target:
-        return
-    if nodata is None or line.unsets("-srcnodata") or line.unsets("-dstnodata"):
+        return []
+    nodata = None if line.unsets("-srcnodata") else nodata
+    if line.unsets("-dstnodata") or (nodata is None and not dtype.startswith("float")):
         target["fill"] = 0  # as gdalwarp leaves what nothing covers
-    elif target["dtype"] == "float32" or not math.isnan(nodata):  # as 0, NaN would displace the sea
-        target["nodata"] = _storable(nodata, target["dtype"])
-
-
-def _storable(nodata: float, dtype: str) -> float:
-    import numpy as np
-
-    if dtype == "float32":
-        return nodata
-    limits = np.iinfo(dtype)
-    return int(np.clip(np.floor(nodata + 0.5), limits.min, limits.max))
+        if dtype.startswith("float") or len(line.paths) > 2:
+            return ["Every void becomes height 0, NaN too. To keep them, give -dstnodata a value."]
+        return []
+    if nodata is None:  # one fill would also make heights of its NaNs, which gdalwarp keeps
+        return [
+            "The source has no nodata. What it does not cover stays void, where gdalwarp leaves "
+            "0. Add -dstnodata None to make every void 0, NaN too."
+        ]
+    if holds(target["dtype"], nodata):
+        target["nodata"] = nodata if target["dtype"] == "float32" else int(nodata)
+        return []
+    return [
+        f"-ot {target['dtype']} cannot hold the source's nodata, {nodata:g}, so voids are "
+        f"{default_nodata(target['dtype']):.0f}. Choose another value with -dstnodata."
+    ]
 
 
 def _target(line: CommandLine) -> dict[str, Any]:

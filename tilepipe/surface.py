@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.grid import Grid, Heights
-from tilepipe.kernels.pixels import clear_of, round_to_integers
+from tilepipe.kernels.pixels import clear_of, round_to_integers, survey
+from tilepipe.notices import notice
 
 METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "us-ft": 1200 / 3937}
 
@@ -31,6 +32,12 @@ class Surface:
         if self.dtype == "float32":
             return clear_of(self.nodata, heights)
         limits = np.iinfo(self.dtype)
+        _, lowest, highest = survey(heights)
+        if lowest < limits.min - 0.5 or highest >= limits.max + 0.5:
+            notice(
+                f"target.dtype: {self.dtype} holds only {limits.min} to {limits.max}, so heights "
+                "beyond that are clamped. Choose a wider type, such as float32."
+            )
         round_to_integers(heights, float(limits.min), float(limits.max), self.nodata)
         return heights
 

@@ -2,11 +2,16 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from tilepipe import gdalwarp
 from tilepipe.errors import before_start
 from tilepipe.progress import Quiet, for_console
+
+if TYPE_CHECKING:
+    from tilepipe.sources.raster import Raster
 
 _HELP = """\
 It takes -t_srs -s_srs -tr -ts -te -te_srs -tap -r -ot -srcnodata -dstnodata -of -co -cutline
@@ -25,8 +30,11 @@ def main(options: Namespace) -> None:
         return
     line = gdalwarp.parse(options.words)
     data = gdalwarp.to_config(line)
-    _inherit(line, data)
+    with _first_raster(data) as first:
+        _run(line, data, _inherit(line, data["target"], first))
 
+
+def _run(line: gdalwarp.CommandLine, data: dict[str, Any], warnings: list[str]) -> None:
     from tilepipe.commands.run import run_loaded
     from tilepipe.config import parse_config
 
@@ -39,31 +47,34 @@ def main(options: Namespace) -> None:
         yaml.dump(data, sys.stdout)
     else:
         progress = Quiet() if "-q" in line.flags else for_console()
-        if "fill" in data["target"] and config.target.dtype == "float32":
-            progress.warn(
-                "The source declares no nodata, so what it does not cover, and any NaN in it, "
-                "becomes 0. Add -dstnodata nan to keep those void."
-            )
+        for warning in warnings:
+            progress.warn(warning)
         run_loaded(config, progress, overwrite="-overwrite" in line.flags)
 
 
-def _inherit(line: gdalwarp.CommandLine, data: dict[str, Any]) -> None:
+@contextmanager
+def _first_raster(data: dict[str, Any]) -> Iterator["Raster"]:
+    """The first on the command line. A job that is planned meanwhile does not search again."""
     import secrets
-    from contextlib import closing
-
-    from pyproj import CRS
 
     from tilepipe.config import parse_config
-    from tilepipe.sources.discover import find_rasters
+    from tilepipe.sources.discover import found_ahead
     from tilepipe.sources.scratch import Scratch
 
     # Any CRS will do to have the sources validated.
     draft = parse_config(data | {"target": {"crs": 4326}}, name="tilepipe warp")
-    with before_start(), closing(Scratch(None, secrets.token_hex(4))) as scratch:
-        first = find_rasters(draft.sources[-1], scratch).rasters[0]
+    with ExitStack() as stack:
+        with before_start(), closing(Scratch(None, secrets.token_hex(4))) as scratch:
+            found = stack.enter_context(found_ahead(draft.sources[-1], scratch, draft.outputs))
+        yield found.rasters[0]
+
+
+def _inherit(line: gdalwarp.CommandLine, target: dict[str, Any], first: "Raster") -> list[str]:
+    from pyproj import CRS
+
     crs = CRS(first.grid.crs).to_2d()
     code = crs.to_authority(min_confidence=100)
     # tilepipe applies a scale, so what was stored as integers no longer fits them.
     dtype = first.dtype if (first.scale, first.offset) == (1, 0) else "float32"
     name = ":".join(code) if code else crs.to_wkt()
-    gdalwarp.inherit(line, data["target"], name, dtype, first.nodata)
+    return gdalwarp.inherit(line, target, name, dtype, first.nodata)
