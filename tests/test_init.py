@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from tests.support.jobs import command
-from tests.support.rasters import hills, north_up, write_raster
+from tests.support.jobs import command, job, warp
+from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe import plan
 from tilepipe.config import load_config
 from tilepipe.config.schema import json_schema
@@ -63,6 +63,22 @@ def test_any_name_stays_a_name(tmp_path, name):
 def test_the_crs_suits_the_sources(tmp_path, place, crs, suits):
     source = write_raster(tmp_path / "a.tif", hills(9, 9), place, crs=None)
     assert load_config(started(tmp_path, source, source_crs=crs)).target.crs == suits
+
+
+def test_a_header_that_rounds_its_crs_is_still_copied_exactly(tmp_path, data):
+    source = data / "os_terrain50/nn27.zip"
+    crs = load_config(started(tmp_path, source)).target.crs
+    heights, grid = warp(job(source, crs=crs))
+    assert (crs, grid.bounds) == ("EPSG:27700", (220_000, 770_000, 230_000, 780_000))
+    assert_same_bits(heights, read_tiff(f"/vsizip/{source}/NN27.asc"))
+
+
+def test_a_crs_a_little_further_off_is_converted(tmp_path):
+    crs = "+proj=tmerc +lon_0=9 +datum=WGS84 +x_0={}"
+    source = write_raster(tmp_path / "a.tif", hills(9, 9), north_up(0, 90, 10), crs.format(0))
+    told = plan(job(source, tmp_path / "out.tif", crs=crs.format(0.02)))
+    assert told["grid"]["bounds"][0] == pytest.approx(0.02, abs=1e-6)
+    assert told["grid"]["crs"].startswith("+proj=tmerc +lat_0=0 +lon_0=9 +k=1 +x_0=0.02 ")
 
 
 def test_a_missing_crs_points_at_the_option(tmp_path):

@@ -168,6 +168,7 @@ def test_zoom_puts_a_cog_on_the_grid_up_to_the_edge_of_the_map(tmp_path):
     ("outputs", "target", "message"),
     [
         ("a.pmtiles", {"crs": 32631}, "target.crs: PMTiles.*Use EPSG:3857"),
+        ("a.pmtiles", {"size": [70, 0]}, "target.size: .*Leave it out, and set `zoom: "),
         ("a.tif", {"crs": 3395, "zoom": 3}, "target.crs: `zoom`.*Use EPSG:3857"),
         ("a.pmtiles", {"resolution": 30}, "target.resolution: 30 .*set `zoom: 12`"),
         ("a.tif", {"resolution": 30, "zoom": 9}, "target.resolution: .*Leave it out"),

@@ -1,6 +1,7 @@
 """`tilepipe warp` beside the real gdalwarp, on the same words."""
 
 import json
+import re
 import shlex
 
 import numpy as np
@@ -16,6 +17,7 @@ from tilepipe.cli import _parser
 from tilepipe.demo import write_tile
 from tilepipe.errors import Refused
 from tilepipe.grid import Grid
+from tilepipe.sources import discover
 
 OLD_GDAL = not rasterio.env.GDALVersion.runtime().at_least("3.12")
 RING = [[10.02, 46.91], [10.11, 46.93], [10.09, 46.99], [10.04, 46.97], [10.02, 46.91]]
@@ -61,7 +63,8 @@ def near_an_edge(voids):
         ("", "a.tif"),
         ("-t_srs EPSG:3857", "a.tif"),
         ("-t_srs EPSG:3857", "short.tif"),
-        ("-t_srs EPSG:32632", "bare.tif"),
+        ("-t_srs EPSG:32632 -dstnodata None", "bare.tif"),
+        ("-t_srs EPSG:32632 -srcnodata None", "short.tif"),
         ("-t_srs EPSG:32632 -tr 70 90", "a.tif"),
         ("-t_srs EPSG:32632 -tr 70 -70 -tap", "a.tif"),
         ("-t_srs EPSG:3035 -ts 200 150", "a.tif"),
@@ -78,12 +81,12 @@ def near_an_edge(voids):
         ),
         ("-s_srs EPSG:4258 -t_srs EPSG:3035", "nowhere.tif"),
         ("-t_srs EPSG:3857 -ot Int16", "a.tif"),
-        ("-t_srs EPSG:3857 -ot UInt16", "a.tif"),
+        ("-t_srs EPSG:3857 -ot UInt16 -dstnodata 0", "a.tif"),
         ("-t_srs EPSG:3857 -ot Float32 -dstnodata -1", "short.tif"),
         ("-t_srs EPSG:3035 -srcnodata 1000 -dstnodata -5", "short.tif"),
         ("-t_srs EPSG:3857 -tr 40 40 -r bilinear", "a.tif"),
         ("-t_srs EPSG:3857 -tr 40 40 -r cubicspline -of COG", "a.tif"),
-        ("-t_srs EPSG:3857 -tr 40 40 -r cubic -co COMPRESS=DEFLATE -co PREDICTOR=3", "bare.tif"),
+        ("-t_srs EPSG:3857 -tr 40 40 -r cubic -co COMPRESS=DEFLATE -dstnodata None", "bare.tif"),
         ("-tr 0.0025 0.0025 -r average", "a.tif"),
         ("-t_srs EPSG:3857 -tr 300 300 -r max -multi -wm 500 -wo NUM_THREADS=2 -q", "a.tif"),
         ("", "a.tif b.tif"),
@@ -187,6 +190,34 @@ def test_no_nodata_does_not_displace_sea_level(folder, line):
     assert_same_bits(read_tiff("out.tif"), heights)
 
 
+@pytest.mark.parametrize(
+    ("flags", "void", "nodata", "told"),
+    [
+        ("", np.nan, None, "has no nodata"),
+        ("-ot Int16", np.nan, None, "has no nodata"),
+        ("-ot UInt16", -9999, -9999, "cannot hold .* -9999, so voids are 65535"),
+    ],
+)
+def test_voids_stay_void_and_the_sea_stays_at_0(folder, capsys, flags, void, nodata, told):
+    write_raster(folder / "coast.tif", np.array([[5, void, 0]], "float32"), nodata=nodata)
+    tilepipe_warp(f"{flags} coast.tif out.tif")
+    assert_same_bits(read_tiff("out.tif"), np.array([[5, np.nan, 0]]))
+    assert re.search(told, capsys.readouterr().err)
+
+
+def test_the_first_source_is_searched_once_and_its_warnings_kept(folder, capsys, monkeypatch):
+    write_raster(folder / "in/a.tif", hills(9, 9), nodata=-9999)
+    (folder / "in/b.tif.part").touch()
+    searched, download = [], discover._Search.download
+    monkeypatch.setattr(
+        discover._Search, "download", lambda *given: searched.append(given[1]) or download(*given)
+    )
+    for _ in range(2):  # the second time, the output lies in the source
+        tilepipe_warp("in in/0.tif")
+        assert capsys.readouterr().err.count("an unfinished download") == 1
+    assert searched == ["a.tif", "b.tif.part"] * 2
+
+
 def boxes(path, *spans):
     rings = [[[[w, 9], [e, 9], [e, 9.5], [w, 9.5], [w, 9]]] for w, e in spans]
     path.write_text(json.dumps({"type": "MultiPolygon", "coordinates": rings}))
@@ -224,3 +255,9 @@ def test_a_cutline_is_the_same_in_any_chunks_and_skips_those_outside(folder):
     assert command("verify", config).returncode == 0
     rows, cols = whole.shape
     assert 1 < report["chunks"]["total"] < -(-rows // 512) * -(-cols // 512)
+
+
+def test_a_model_grid_that_is_off_the_web_map_is_blamed_by_its_key(folder):
+    write_raster(folder / "m.tif", hills(9, 9), north_up(1113200, 5942000, 70), "EPSG:3857")
+    with pytest.raises(Refused, match=r"target\.like: .* 70 m.*`crs: EPSG:3857` and `zoom: 11`"):
+        run(folder, job("a.tif", "a.pmtiles", crs=None, like="m.tif"))

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilepipe import __version__
 from tilepipe.planning.candidates import Operation
-from tilepipe.planning.crs import horizontal
+from tilepipe.planning.crs import name_of
 from tilepipe.planning.heights import vertical_part
 from tilepipe.planning.job import Plan
 from tilepipe.progress import duration
@@ -33,7 +33,7 @@ def make_report(
         "chunks": {"total": total, "computed": computed, "resumed": total - computed},
         "devices": [{"name": name, "kind": kind, "chunks": n} for (name, kind), n in devices],
         "grid": {
-            "crs": horizontal(grid.crs).name,
+            "crs": name_of(grid.crs),
             "width": grid.width,
             "height": grid.height,
             "bounds": list(grid.bounds),
@@ -45,7 +45,7 @@ def make_report(
             {
                 "name": layer.name,
                 "rasters": len(layer.tiles),
-                "crs": horizontal(layer.tiles[0].raster.grid.crs).name,
+                "crs": name_of(layer.tiles[0].raster.grid.crs),
                 "operation": _described(operation),
                 "vertical_operation": shift and _described(shift),
             }
@@ -67,7 +67,7 @@ def introduction(plan: Plan) -> str:
     rasters = sum(len(layer.tiles) for layer in plan.layers)
     return (
         f"{counted(rasters, 'raster')} to {grid.width} × {grid.height} pixels in "
-        f"{horizontal(grid.crs).name}, {plan.sampling.method.name.lower()}, "
+        f"{name_of(grid.crs)}, {plan.sampling.method.name.lower()}, "
         f"as {counted(len(plan.chunks), 'chunk')}"
     )
 

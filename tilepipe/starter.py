@@ -17,7 +17,7 @@ from pyproj.enums import PJType
 from tilepipe.config import parse_config
 from tilepipe.errors import TilepipeError
 from tilepipe.notices import listening
-from tilepipe.planning.crs import horizontal
+from tilepipe.planning.crs import horizontal, name_of
 from tilepipe.planning.job import plan_rasters
 from tilepipe.sources.discover import find_all
 from tilepipe.sources.raster import Raster
@@ -89,13 +89,13 @@ def starter_config(
         given = {"crs": source.crs, "member": source.member}
         keys = [f"    {key}: {_scalar(value)}" for key, value in given.items() if value]
         lines += [f"  - path: {path}" if keys else f"  - {path}", *keys]
-    # Inside a source folder, the output would be taken for a source by the next run.
+    # Inside a source folder, the output would be taken for a source by any other job.
     is_source = any(f"{folder}/out/".startswith(f"{each.path.rstrip('/')}/") for each in sources)
     out = "../out" if is_source else "out"
     return _TEMPLATE.format(
         schema=SCHEMA_FILE,
         sources="\n".join(lines),
-        why=_one_line(f"{why}: {horizontal(grid.crs).name}. Whatever PROJ reads will do."),
+        why=_one_line(f"{why}: {name_of(grid.crs)}. Whatever PROJ reads will do."),
         crs=_scalar(config.target.crs),
         width=grid.width,
         height=grid.height,
@@ -140,7 +140,7 @@ def _code_named(name: str) -> str | None:
 
 
 def _findings(rasters: Sequence[Raster]) -> str:
-    names = dict.fromkeys(horizontal(raster.grid.crs).name for raster in rasters)
+    names = dict.fromkeys(name_of(raster.grid.crs) for raster in rasters)
     finest = min(math.hypot(r.grid.transform.b, r.grid.transform.e) for r in rasters)
     units = dict.fromkeys(raster.units or "an unstated unit" for raster in rasters)
     return (

@@ -14,7 +14,7 @@ from tilepipe.outputs.ledger import Ledger
 from tilepipe.outputs.place import refuse_if_source, refuse_if_taken
 from tilepipe.outputs.writer import Writer
 from tilepipe.planning.chunk import Chunk
-from tilepipe.planning.crs import horizontal
+from tilepipe.planning.crs import name_of
 from tilepipe.planning.job import Plan, make_plan
 from tilepipe.prepare import Work, files_of, look_at, resumed
 from tilepipe.report import make_report
@@ -116,7 +116,7 @@ def _source(raster: Raster, layer: int) -> dict[str, Any]:
         "layer": layer,
         "width": grid.width,
         "height": grid.height,
-        "crs": horizontal(grid.crs).name,
+        "crs": name_of(grid.crs),
         "resolution": [abs(complex(place.a, place.d)), abs(complex(place.b, place.e))],
         "units": raster.units,
     }

@@ -10,7 +10,7 @@ from tilepipe.forecast.cover import lies_under
 from tilepipe.grid import Window, to_pixels
 from tilepipe.pictures.sheet import FONT, INK, KEY_HEIGHT, Sheet, fitted
 from tilepipe.planning.chunk import Chunk
-from tilepipe.planning.crs import horizontal
+from tilepipe.planning.crs import name_of
 from tilepipe.planning.job import Plan
 from tilepipe.warp.layer import Layer, Tile
 from tilepipe.wording import counted
@@ -51,7 +51,7 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
         body,
         f"{counted(len(tiles), 'raster')} in {counted(len(plan.layers), 'layer')}, "
         f"{len(to_do)} of {counted(len(plan.chunks), 'chunk')} to do",
-        f"{grid.width} x {grid.height} pixels in {horizontal(grid.crs).name}",
+        f"{grid.width} x {grid.height} pixels in {name_of(grid.crs)}",
     )
     shown = _LAYERS[: len(plan.layers)]
     sheet.add_key(_swatch(*shown), "layers, top first" if len(shown) > 1 else "sources")

@@ -9,7 +9,7 @@ from PIL import Image
 from tilepipe.grid import Floats, Grid, Heights
 from tilepipe.pictures.glimpse import Glimpse
 from tilepipe.pictures.sheet import INK, KEY_HEIGHT, Sheet, fitted
-from tilepipe.planning.crs import horizontal
+from tilepipe.planning.crs import horizontal, name_of
 
 _LAND = (
     *((62, 128, 96), (122, 166, 104), (198, 200, 132), (214, 178, 118)),
@@ -26,7 +26,7 @@ def shaded_relief(seen: Glimpse, title: str, side: int) -> Image.Image:
     heights = _resized(seen.heights, fitted(*_proportions(grid), side))
     valid = np.isfinite(heights)
     pixels = _chequered(heights.shape)
-    where = f" in {horizontal(grid.crs).name}" if grid.crs else ""
+    where = f" in {name_of(grid.crs)}" if grid.crs else ""
     subtitle = f"{grid.width} x {grid.height} pixels{where}"
     if not valid.any():
         sheet = Sheet(Image.fromarray(pixels), title, subtitle)

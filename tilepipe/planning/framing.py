@@ -10,7 +10,7 @@ from pyproj import CRS, Transformer
 from tilepipe.config import Target
 from tilepipe.errors import TilepipeError
 from tilepipe.grid import Bounds, Grid
-from tilepipe.planning.crs import gather, horizontal
+from tilepipe.planning.crs import gather, horizontal, name_of
 from tilepipe.planning.target import Placed, target_grid
 from tilepipe.sources import gdal
 from tilepipe.warp.cutline import Polygon
@@ -69,7 +69,7 @@ def _converted(bounds: Bounds, own_crs: str, crs: str) -> Bounds:
     converted = convert.transform_bounds(*bounds)
     if not np.isfinite(converted).all():
         raise TilepipeError(
-            f"target.bounds: they lie outside what {horizontal(crs).name} can show. "
+            f"target.bounds: they lie outside what {name_of(crs)} can show. "
             "Check their order, [west, south, east, north], and `bounds_crs`."
         )
     return converted

@@ -13,12 +13,14 @@ from tilepipe.errors import TilepipeError
 from tilepipe.grid import Floats
 from tilepipe.notices import notice
 from tilepipe.planning.candidates import Operation, area, candidates
-from tilepipe.planning.crs import equivalent, horizontal
+from tilepipe.planning.crs import equivalent, horizontal, name_of
 from tilepipe.planning.grid_shelf import GridShelf, how_to_supply
 from tilepipe.planning.stitch import Mosaic
 from tilepipe.warp.grid_files import transformer
 
 _WIDEST_SHIFT = 5000  # metres; no two datums lie further apart
+_UNMOVED = 0.0005  # source pixels: half of what a position may be out by
+_NONE = Operation("", "none", 0.0)
 
 
 class Choice(NamedTuple):
@@ -31,7 +33,7 @@ def choose_operation(mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Choic
     if asked := mosaic.first.operation:
         return Choice(_as_asked(asked, mosaic, target_crs, shelf))
     if exact := _without_datum_change(mosaic.grid.crs, target_crs):
-        return Choice(exact)
+        return Choice(_NONE if exact.pipeline and _moves_nothing(exact, mosaic) else exact)
     source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
     ready, others = candidates(source, target, area(mosaic.grid))
     ready = ready or candidates(source, target, None)[0]
@@ -40,11 +42,11 @@ def choose_operation(mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Choic
     chosen = next((op for op in usable if not op.grids or _reaches(op, mosaic)), None)
     if chosen is None:
         raise TilepipeError(
-            f"{mosaic}: PROJ knows no way from its CRS ({source.name}) to {target.name}. "
+            f"{mosaic}: PROJ knows no way from its CRS ({name_of(source)}) to {name_of(target)}. "
             "Give its source the right `crs:`."
         )
 
-    datums = " to ".join((crs.geodetic_crs or crs).name for crs in (source, target))
+    datums = " to ".join(name_of(crs.geodetic_crs or crs) for crs in (source, target))
     if supplied and not shelf.supplies(chosen.pipeline):
         names = " and ".join(grid.name for grid in shelf.files(supplied[0].pipeline))
         return Choice(
@@ -80,12 +82,21 @@ def voice_doubts(choices: Sequence[Choice]) -> None:
 @lru_cache(maxsize=256)
 def _without_datum_change(source_crs: str, target_crs: str) -> Operation | None:
     if equivalent(source_crs, target_crs):
-        return Operation("", "none", 0.0)
+        return _NONE
     source, target = horizontal(source_crs), horizontal(target_crs)
     if source.datum != target.datum or source.is_bound or target.is_bound:
         return None
     ready, _ = candidates(source, target, None)
     return ready[0] if ready and ready[0].accuracy == 0 else None
+
+
+def _moves_nothing(operation: Operation, mosaic: Mosaic) -> bool:
+    """As between a CRS and a header that rounds its numbers, where a copy should stay exact."""
+    if not horizontal(mosaic.grid.crs).is_projected:
+        return False
+    a, b, _, d, e, _ = mosaic.grid.transform[:6]
+    moves = np.hypot(*(_images(operation, mosaic) - mosaic.landmarks()))
+    return bool((moves < _UNMOVED * min(math.hypot(a, d), math.hypot(b, e))).all())
 
 
 def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Operation:
@@ -95,12 +106,12 @@ def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> 
         matches = [Operation(asked, asked, None)]
     else:
         known = ready + others
-        matches = [op for op in known if _steps(_name_of(asked)) <= _steps(op.name)]
+        matches = [op for op in known if _steps(_operation_name(asked)) <= _steps(op.name)]
         if not matches:
             local = [op for ops in candidates(source, target, area(mosaic.grid)) for op in ops]
             raise TilepipeError(
-                f"{mosaic}: `operation: {asked}` does not lead from {source.name} to "
-                f"{target.name}. Give the code or name of a step in one that does, such as: "
+                f"{mosaic}: `operation: {asked}` does not lead from {name_of(source)} to "
+                f"{name_of(target)}. Give the code or name of a step in one that does, such as: "
                 f"{'; '.join(op.name for op in local[:3])}."
             )
     if missing := shelf.lacks(matches[0].pipeline):
@@ -119,12 +130,13 @@ def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> 
         if not (apart * unit * (6.4e6 if target.is_geographic else 1) < _WIDEST_SHIFT).any():
             raise TilepipeError(
                 f"{mosaic}: its `operation` puts it far from where it belongs. A pipeline must "
-                f"lead from {source.name} to {target.name}, with the easting or longitude first."
+                f"lead from {name_of(source)} to {name_of(target)}, with the easting or "
+                "longitude first."
             )
     return chosen
 
 
-def _name_of(code_or_name: str) -> str:
+def _operation_name(code_or_name: str) -> str:
     try:
         code = f"EPSG:{code_or_name}" if code_or_name.isdigit() else code_or_name
         return Transformer.from_pipeline(code).description if ":" in code else code

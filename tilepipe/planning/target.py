@@ -11,7 +11,7 @@ from affine import Affine
 from tilepipe.config import Target
 from tilepipe.errors import TilepipeError
 from tilepipe.grid import Bounds, Floats, Grid, Window
-from tilepipe.planning.crs import Cylinder, cylinder, gather, horizontal
+from tilepipe.planning.crs import Cylinder, cylinder, gather, horizontal, name_of
 from tilepipe.planning.footprint import lattice, on_earth, unrolled
 from tilepipe.planning.stitch import Mosaic
 from tilepipe.warp.projection import Projection, wrapped
@@ -51,9 +51,10 @@ def target_grid(target: Target, crs: str, placed: Sequence[Placed]) -> Grid:
     (west, south, east, north), (x_step, y_step) = bounds, resolution
     if world and x_step > world.period / 2:
         raise TilepipeError(
-            f"target.resolution: a pixel of {x_step:g} spans over half the globe. Use a finer one."
+            f"target.{target.resolution_key}: a pixel of {x_step:g} spans over half the globe. "
+            "Use a finer one."
         )
-    _check_size((east - west) / x_step, (north - south) / y_step, resolution, crs)
+    _check_size((east - west) / x_step, (north - south) / y_step, x_step, target, crs)
     if not target.bounds:  # whole pixels of the suggested size, before anything else
         x_suggested, y_suggested = suggested.resolution
         east = west + _count(east - west, x_suggested) * x_suggested
@@ -76,12 +77,17 @@ def _count(length: float, step: float) -> int:
     return max(math.floor(length / step + 0.5), 1)
 
 
-def _check_size(width: float, height: float, resolution: tuple[float, float], crs: str) -> None:
+def _check_size(width: float, height: float, step: float, target: Target, crs: str) -> None:
     if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        excess = (
+            f"makes a grid of {width:.3g} × {height:.3g} pixels, past the limit of "
+            f"{MAX_SIDE:.2g} a side and {MAX_PIXELS:.2g} in all."
+        )
+        if target.resolution_key != "resolution":
+            raise TilepipeError(f"target.{target.resolution_key}: it {excess} Use a smaller one.")
         units = horizontal(crs).axis_info[0].unit_name
         raise TilepipeError(
-            f"target.resolution: {resolution[0]:g} makes a grid of {width:.3g} × {height:.3g} "
-            f"pixels, past the limit of {MAX_SIDE:.2g} a side and {MAX_PIXELS:.2g} in all. "
+            f"target.resolution: {step:g} {excess} "
             f"Resolution and bounds are in the target's unit, the {units}: "
             "0.0001 degrees is about 11 metres."
         )
@@ -91,7 +97,7 @@ def _check_finite(bounds: Bounds, crs: str) -> None:
     flat = horizontal(crs)
     if max(map(abs, bounds)) * flat.axis_info[0].unit_conversion_factor > _WIDEST_MAP:
         raise TilepipeError(
-            f"target.bounds: the sources reach where {flat.name} runs to infinity, such as the "
+            f"target.bounds: the sources reach where {name_of(crs)} runs to infinity, such as the "
             "opposite pole. Give the `bounds` that you want."
         )
 
@@ -100,7 +106,7 @@ def _suggest_all(placed: Sequence[Placed], world: Cylinder | None, crs: str) -> 
     suggestions = [found for each in placed if (found := _suggest(*each, world))]
     if not suggestions:
         raise TilepipeError(
-            f"target.crs: {placed[0][0]} lies outside what {horizontal(crs).name} can show. "
+            f"target.crs: {placed[0][0]} lies outside what {name_of(crs)} can show. "
             "Choose another CRS, or check the source's."
         )
     boxes = np.array([suggestion.bounds for suggestion in suggestions])

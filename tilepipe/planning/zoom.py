@@ -11,7 +11,7 @@ from tilepipe.config import Config, Target
 from tilepipe.config.output import DEFAULT_TILE_SIZE
 from tilepipe.errors import TilepipeError
 from tilepipe.grid import Bounds, Grid, Window
-from tilepipe.planning.crs import equivalent, horizontal
+from tilepipe.planning.crs import equivalent, name_of
 from tilepipe.planning.target import MAX_PIXELS, MAX_SIDE, Placed, target_grid
 from tilepipe.webmap import MAX_ZOOM, WORLD
 
@@ -30,9 +30,10 @@ def job_grid(config: Config, crs: str, placed: Sequence[Placed]) -> Grid:
             "Give all PMTiles outputs the same one, or run two jobs."
         )
     if not equivalent(crs, CRS.from_epsg(3857).to_wkt()):
+        key, remedy = ("like", "`crs: EPSG:3857` instead") if target.like else ("crs", "EPSG:3857")
         raise TilepipeError(
-            f"target.crs: {'PMTiles outputs need' if sizes else '`zoom` needs'} the grid of a web "
-            f"map, which is not in {horizontal(crs).name}. Use EPSG:3857."
+            f"target.{key}: {'PMTiles outputs need' if sizes else '`zoom` needs'} the grid of a "
+            f"web map, which is not in {name_of(crs)}. Use {remedy}."
         )
 
     tile_size = sizes.pop() if sizes else DEFAULT_TILE_SIZE
@@ -64,9 +65,12 @@ def _zoom(target: Target, tile_size: int, crs: str, placed: Sequence[Placed]) ->
     zoom = first_as_fine_as(min(target.resolution)) if target.zoom is None else target.zoom
     if any(abs(webmap.zoom_at(s, tile_size) - zoom) > _ZOOM_ROUNDING for s in target.resolution):
         asked = " × ".join(f"{step:g}" for step in dict.fromkeys(target.resolution))
+        key = target.resolution_key
+        what = asked if key == "resolution" else f"it gives pixels of {asked} m, which"
         raise TilepipeError(
-            f"target.resolution: {asked} is off the web map's grid, where zoom {zoom} has pixels "
-            f"of {webmap.resolution(zoom, tile_size):.6g} m. Leave it out, and set `zoom: {zoom}`."
+            f"target.{key}: {what} is off the web map's grid, where zoom {zoom} has pixels "
+            f"of {webmap.resolution(zoom, tile_size):.6g} m. Leave it out, and set "
+            f"{'`crs: EPSG:3857` and ' * (key == 'like')}`zoom: {zoom}`."
         )
     return zoom
 
