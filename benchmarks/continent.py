@@ -18,9 +18,9 @@ import numpy as np
 from pyproj import CRS
 
 from benchmarks.timing import hardware
-from tilepipe import prepare
 from tilepipe.cluster import tasks
 from tilepipe.config import parse_config
+from tilepipe.head_start import HeadStart
 from tilepipe.outputs import encode
 from tilepipe.progress import Progress
 from tilepipe.runner import run_job
@@ -56,7 +56,7 @@ def write_sources(folder, count):
 
 def make_pixels_trivial():
     speck = np.ones((1, 1), np.float32)
-    prepare.unpack = tasks.unpack = lambda *_: None
+    HeadStart.unpack = tasks.unpack = lambda *_: None
     tasks.warp_chunk = lambda *_: (speck, {"valid": 1, "range": [1.0, 1.0]})
     tasks.gather_seeds = lambda *_: speck
     encode._encode = lambda levels, *_: ([bytes(16)] * len(levels.squares(512)), speck)

@@ -9,7 +9,8 @@ import rasterio._base
 _RETURN_POINTERS = (
     *("CSLDuplicate", "VSIAllocFilesystemPluginCallbacksStruct", "VSIFileFromMemBuffer"),
     *("GDALOpenEx", "GDALDatasetGetLayer", "OGR_L_GetSpatialRef", "OGR_L_GetNextFeature"),
-    *("OGR_F_GetGeometryRef", "OGR_G_ExportToJson"),
+    *("OGR_F_GetGeometryRef", "OGR_G_ExportToJson", "GDALGetRasterBand"),
+    *("GDALGetVirtualMemAuto", "CPLVirtualMemGetAddr", "CPLVirtualMemGetSize"),
 )
 
 

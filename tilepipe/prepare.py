@@ -16,15 +16,11 @@ from tilepipe.outputs.place import refuse_if_source, refuse_if_taken, refuse_if_
 from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Writer
 from tilepipe.planning.chunk import Chunk
-from tilepipe.planning.dispatch import first_to_unpack
 from tilepipe.planning.job import Plan, make_plan
-from tilepipe.sources.inflate import lending
 from tilepipe.sources.raster import File, Raster
 from tilepipe.sources.scratch import Scratch
-from tilepipe.sources.unpack import unpack
 from tilepipe.storage import changed
 from tilepipe.tally import Tally
-from tilepipe.tuning import usable_cores
 
 _CONCURRENT_STATS = 32
 
@@ -40,26 +36,6 @@ class Work:
 
     def fingerprint(self, writer: Writer) -> str:
         return fingerprint(self.plan.fingerprint, writer.signature())
-
-    @contextmanager
-    def head_start(self, scratch: Scratch) -> Iterator[None]:
-        """Unpack the first sources here, for workers that will share `scratch`.
-
-        A failure goes unheard: the worker that needs the source meets it again, and reports it.
-        """
-        threads = max(usable_cores() - 1, 1)
-
-        def unpack_one(raster: Raster) -> None:
-            with lending(lambda: threads):
-                unpack(raster, scratch)
-
-        pool = ThreadPoolExecutor(threads, "unpack")
-        for raster in first_to_unpack(self.chunks, threads):
-            pool.submit(unpack_one, raster)
-        try:
-            yield
-        finally:
-            pool.shutdown(wait=False)  # or Ctrl-C would wait for a whole archive
 
 
 @contextmanager

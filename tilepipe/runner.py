@@ -13,6 +13,7 @@ from tilepipe.cluster.processes import WorkerProcesses
 from tilepipe.cluster.usage import Usage
 from tilepipe.config import Config
 from tilepipe.errors import before_start
+from tilepipe.head_start import HeadStart
 from tilepipe.outputs.damage import Damaged
 from tilepipe.progress import Progress
 
@@ -56,6 +57,8 @@ def _try(
         processes = WorkerProcesses(config)
         stack.callback(processes.stop)
         stack.callback(progress.end)
+        head_start = None if config.run.scheduler else stack.enter_context(closing(HeadStart()))
+        from tilepipe.planning.dispatch import first_to_unpack
         from tilepipe.prepare import prepare
         from tilepipe.report import introduction
         from tilepipe.sources.scratch import Scratch
@@ -70,8 +73,9 @@ def _try(
             progress.warn(warning)
 
         if work.ledgers:
-            if not config.run.scheduler:
-                stack.enter_context(work.head_start(scratch))
+            if head_start:
+                stack.callback(head_start.close)  # before the scratch is removed
+                head_start.unpack(first_to_unpack(work.chunks, head_start.threads), scratch)
             from tilepipe.cluster.execute import execute
 
             execute(config, name, work, processes, progress, usage, client)

@@ -28,6 +28,11 @@ def tune_interpreter() -> None:
         mallopt(_TRIM_THRESHOLD, 256 << 20)
 
 
+def child_environment() -> dict[str, str]:
+    """In which `python -P -m` imports what this process would."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+
+
 def usable_cores() -> int:
     """Without the third of a second that asking dask takes."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

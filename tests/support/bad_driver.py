@@ -3,6 +3,7 @@
 Each takes a function that sets attributes: pytest's in this process, `setattr` in a worker's.
 """
 
+import ctypes
 import itertools
 import os
 import resource
@@ -87,7 +88,10 @@ def stops_in(patch, call, how, after=0, once=None):
             if once:
                 Path(once).touch()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            time.sleep(1000) if how == "hang" else os.kill(os.getpid(), signal.Signals[how])
+            if how == "hang":
+                time.sleep(1000)
+            ctypes.CDLL(None).signal(signal.Signals[how].value, None)  # PoCL's LLVM catches some
+            os.kill(os.getpid(), signal.Signals[how])
         return original(*arguments, **options)
 
     patch(owner, call, stop)

@@ -6,7 +6,6 @@ long, and starts another that keeps away from the device.
 """
 
 import json
-import os
 import select
 import signal
 import subprocess
@@ -21,6 +20,7 @@ from tilepipe.devices.choice import DeviceChoice
 from tilepipe.devices.discover import loader_settings, might_have_device
 from tilepipe.devices.faults import Fault
 from tilepipe.devices.watch import Use
+from tilepipe.tuning import child_environment
 
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit codes that are no driver's doing
 _SHORT_LIFE_SECONDS = 30
@@ -41,7 +41,7 @@ class WorkerProcess:
         self.exit_code: int | None = None  # once it is not to be started again
         self._orders = {"device": device, "method": method, "timeout": timeout}
         self._say = say
-        self._environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self._environment = child_environment()
         if might_have_device(device):
             self._environment |= loader_settings()
         self._faults: list[Fault] = []

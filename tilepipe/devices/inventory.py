@@ -1,12 +1,13 @@
 """Every device that a job could use here, each tried in turn."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
+
+from tilepipe.tuning import child_environment
 
 _UNKNOWN = {
     "name": "OpenCL",
@@ -33,7 +34,7 @@ def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:
 
 def _trial(which: str, seconds: float | None) -> dict[str, Any]:
     words = [sys.executable, "-P", "-m", "tilepipe.devices.trial", which]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = child_environment()
     facts: dict[str, Any] = {}
     try:
         ended = subprocess.run(words, capture_output=True, timeout=seconds, env=environment)

@@ -28,9 +28,11 @@ SEGMENT = 8 << 20  # packed bytes
 MOST_OUT = 30 << 20  # in one piece; malloc reuses this much
 _MOST_CORES = 8  # for one stream: writing it out keeps up with no more
 _WINDOW = 1 << 15
-_SEARCH_STEP, _SEARCH_REACH = 1 << 16, 2 << 20
+_SEARCH_STEP, _SEARCH_REACH = 1 << 17, 2 << 20
+# Not the last block; with its own codes; over 16 distances and 11 code lengths, as nearly all have.
+_HEAD_MASK, _HEAD = 0x11007, 0x11004
 _TRIAL = 2048  # bytes that must inflate after a header
-_COMPARED = 1 << 18  # bytes at a time
+_COMPARED = 1 << 19  # bytes at a time
 
 _PLACES = np.arange(_WINDOW)
 _LOW = _PLACES.astype(np.uint8)
@@ -67,6 +69,10 @@ def lending(cores: Callable[[], int]) -> Iterator[None]:
         yield
     finally:
         _cores.reset(token)
+
+
+def has_cores() -> bool:
+    return _cores.get()() > 1
 
 
 @contextmanager
@@ -147,13 +153,13 @@ class _Segments:
 
 
 def _block_start(packed: Bytes) -> int | None:
-    """Where a block with its own codes, and not the last, seems to start (RFC 1951, 3.2.7)."""
+    """Where a block seems to start (RFC 1951, 3.2.7)."""
     end = min(len(packed) - _TRIAL, _SEARCH_REACH)
     for first in range(0, end, _SEARCH_STEP):
         words = np.ndarray((end + 2,), "<u8", packed, strides=(1,))  # one from each byte
-        at = np.flatnonzero(packed[first : min(first + _SEARCH_STEP, end)] & 7 == 4) + first
-        head = words[at]
-        bits = 3 * ((head >> 13 & 15) + 4)
+        heads = words[first : min(first + _SEARCH_STEP, end)].astype(np.uint32)
+        at = np.flatnonzero(heads & _HEAD_MASK == _HEAD) + first
+        bits = 3 * ((words[at] >> 13 & 15) + 4)
         lengths = (words[at + 2] >> 1 & (1 << bits) - 1).view(np.int64)
         is_complete = sum(_CODE_SPACE[lengths >> shift & 4095] for shift in range(0, 60, 12)) == 128
         for start in at[is_complete].tolist():

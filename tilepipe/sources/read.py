@@ -2,19 +2,24 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import rasterio
+from numpy.typing import NDArray
 
 from tilepipe.grid import Heights, Window
 from tilepipe.notices import notice
 from tilepipe.sources import decode, gdal
 from tilepipe.sources.listing import unchanged
+from tilepipe.sources.mapped import copy_mapped
 from tilepipe.sources.mount import mounted
 from tilepipe.sources.raster import Entry, Raster
 from tilepipe.sources.scratch import Scratch
 from tilepipe.sources.streams import ReadAt, paged
 from tilepipe.sources.unpack import on_disk, relative_names, whole_reader
+
+Stored = NDArray[Any]
 
 # No height is near this. float32's extremes, however a header has rounded them, are past it.
 _ABSURD = 1e30
@@ -28,8 +33,11 @@ def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) 
     def read(path: str) -> None:
         driver = decode.DRIVER if decode.is_slow(raster.driver) else raster.driver
         with gdal.opened(path, [driver], raster.variable) as dataset:
-            fills = _read(dataset, raster, window, out)
-        for value in fills:
+            stored, hidden = _read(dataset, raster, window, out)
+        convert(stored, hidden)
+
+    def convert(stored: Stored, hidden: NDArray[np.bool_] | None = None) -> None:
+        for value in _as_heights(raster, stored, hidden, out):
             _warn_of_fill(scratch, raster, value)
 
     if raster.access == "in place":
@@ -47,7 +55,10 @@ def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) 
             read(folder + next(iter(names)))
     else:
         with on_disk(raster, scratch) as path, gdal.explained(raster):
-            read(str(path))
+            if copy_mapped(raster, path, window, out):
+                convert(out)
+            else:
+                read(str(path))
 
 
 @lru_cache(maxsize=16)
@@ -57,8 +68,8 @@ def _ranges(entry: Entry, scratch: Scratch) -> ReadAt:
 
 def _read(
     dataset: rasterio.DatasetReader, raster: Raster, window: Window, out: Heights
-) -> set[float]:
-    """Returns the stored values that look like undeclared fills."""
+) -> tuple[Stored, NDArray[np.bool_] | None]:
+    """The stored values, in `out` itself if they fit it, and those that a mask hides."""
     rows = window.top, window.bottom
     if raster.flipped:
         rows = raster.grid.height - window.bottom, raster.grid.height - window.top
@@ -66,6 +77,14 @@ def _read(
 
     direct = dataset.dtypes[0] == "float32" and not raster.flipped
     stored = dataset.read(1, window=place, out=out if direct else None)
+    hidden = dataset.read_masks(1, window=place) == 0 if raster.masked else None
+    return out if direct else stored, hidden
+
+
+def _as_heights(
+    raster: Raster, stored: Stored, hidden: NDArray[np.bool_] | None, out: Heights
+) -> set[float]:
+    """Fill `out`. Returns the stored values that look like undeclared fills."""
     voids = np.zeros((), bool)
     lowest, highest = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
     ends = float(lowest), float(highest)
@@ -76,8 +95,8 @@ def _read(
     with np.errstate(over="ignore"):  # a Python float compares at the array's own precision
         if raster.nodata is not None and lowest <= raster.nodata <= highest:
             voids = voids | (stored == raster.nodata)
-    if raster.masked:
-        voids = voids | (dataset.read_masks(1, window=place) == 0)
+    if hidden is not None:
+        voids = voids | hidden
     valid = stored
     if (
         ends[0] < _HIGHEST_LOW_FILL or ends[1] > _LOWEST_HIGH_FILL or raster.masked
@@ -92,7 +111,7 @@ def _read(
     with np.errstate(over="ignore"):
         if (raster.scale, raster.offset) != (1, 0):
             out[order] = stored * np.float64(raster.scale) + raster.offset
-        elif not direct:
+        elif stored is not out:
             out[order] = stored
     if voids.any():
         np.copyto(out[order], np.nan, where=voids)

@@ -18,6 +18,7 @@ class Scratch:
     """One run's folder. The last process to close it removes it."""
 
     def __init__(self, parent: str | None, run: str) -> None:
+        self.parent, self.run = parent, run
         self._root = Path(parent or tempfile.gettempdir()) / f"tilepipe-scratch-{os.getuid()}"
         self._folder = self._root / run
         self._in_use = ExitStack()

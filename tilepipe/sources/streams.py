@@ -14,7 +14,7 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.sources import web
-from tilepipe.sources.inflate import MOST_OUT, SEGMENT, inflate
+from tilepipe.sources.inflate import MOST_OUT, SEGMENT, has_cores, inflate
 from tilepipe.sources.raster import Entry, File, Member
 
 Block = bytes | memoryview
@@ -159,7 +159,7 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Bl
 def _is_worth_cutting(member: Member) -> bool:
     """Not if its segments would be too large to hold, or if it is mostly stored as it is."""
     shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MOST_OUT / SEGMENT
-    return shrinks and member.packed_size > 2 * SEGMENT
+    return shrinks and member.packed_size > 2 * SEGMENT and has_cores()
 
 
 def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:

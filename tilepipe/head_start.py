@@ -1,0 +1,98 @@
+"""Unpack a job's first sources while its cluster starts, for workers that share the scratch.
+
+With cores to spare this is done in a process of its own, `python -m tilepipe.head_start`: so many
+threads and the client's imports would hold each other up at the GIL. It starts before the job is
+planned, which is why this module is light.
+
+A failure goes unheard: the worker that needs the source meets it again, and reports it.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tilepipe.tuning import child_environment, tune_interpreter, usable_cores
+
+if TYPE_CHECKING:
+    from tilepipe.sources.raster import Raster
+    from tilepipe.sources.scratch import Scratch
+
+_THREADS_WORTH_A_PROCESS = 7
+
+
+class HeadStart:
+    def __init__(self) -> None:
+        self.threads = max(usable_cores() - 1, 1)
+        self._process: subprocess.Popen[bytes] | None = None
+        if self.threads >= _THREADS_WORTH_A_PROCESS:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                env=child_environment(),
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+
+    def unpack(self, rasters: Sequence[Raster], scratch: Scratch) -> None:
+        """Returns at once."""
+        from tilepipe import storage
+
+        if not rasters:
+            self.close()
+        elif self._process and self._process.stdin:
+            orders = rasters, scratch.parent, scratch.run, self.threads, storage.keyring
+            with suppress(BrokenPipeError):
+                pickle.dump(orders, self._process.stdin)
+                self._process.stdin.flush()
+        else:
+            _unpack_all(rasters, scratch, 1).shutdown(wait=False)  # Ctrl-C must not wait
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(BrokenPipeError), process:
+                process.kill()
+
+
+def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> ThreadPoolExecutor:
+    from tilepipe.sources.inflate import lending
+    from tilepipe.sources.unpack import unpack
+
+    def unpack_one(raster: Raster) -> None:
+        with lending(lambda: cores):
+            unpack(raster, scratch)
+
+    pool = ThreadPoolExecutor(len(rasters), "unpack")
+    for raster in rasters:
+        pool.submit(unpack_one, raster)
+    return pool
+
+
+def _main() -> None:
+    tune_interpreter()
+    import fsspec.implementations.local  # noqa: F401  (these while the parent plans)
+
+    import tilepipe.sources.unpack
+    from tilepipe.sources.scratch import Scratch
+
+    def end_with_parent() -> None:
+        sys.stdin.buffer.read()
+        os._exit(0)
+
+    with suppress(Exception):
+        rasters, parent, run, cores, keyring = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        tilepipe.storage.keyring.update(keyring)
+        _unpack_all(rasters, Scratch(parent, run), cores).shutdown()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main()
