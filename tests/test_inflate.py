@@ -1,16 +1,23 @@
 """Inflating a stream in segments, against zlib, with segments small enough to be many."""
 
+import shutil
 import zipfile
 import zlib
+from contextlib import closing
+from threading import Event
 
 import imagecodecs
 import numpy as np
 import pytest
 
-from tests.support.jobs import job, warp
-from tests.support.rasters import assert_same_bits, hills, write_raster, write_zip
+from tests.support.jobs import job, plan
+from tests.support.rasters import hills, write_raster, write_zip
+from tilepipe import head_start
 from tilepipe.errors import TilepipeError
+from tilepipe.head_start import HeadStart
 from tilepipe.sources import inflate, streams
+from tilepipe.sources.scratch import Scratch
+from tilepipe.sources.unpack import on_disk, unpack
 
 SEGMENT = 300_000
 
@@ -53,8 +60,10 @@ def deflated(content, level=1):
 
 
 def inflated(packed, cores, step=SEGMENT):
-    with inflate.lending(lambda: cores):
-        return b"".join(inflate.inflate(packed[n : n + step] for n in range(0, len(packed), step)))
+    lent = inflate.Loan(cores, Event(), Event())
+    lent.available.set()
+    blocks = (packed[start : start + step] for start in range(0, len(packed), step))
+    return b"".join(inflate.inflate(blocks, lent))
 
 
 @pytest.mark.parametrize("cores", [1, 4])
@@ -93,18 +102,37 @@ def test_a_header_inside_a_stored_block_is_no_cut(monkeypatch):
     assert verdicts == [False]
 
 
-def test_a_zipped_raster_is_read_as_the_plain_one_unless_it_is_damaged(
-    tmp_path, drafts, monkeypatch
-):
-    plain, archive = write_raster(tmp_path / "dem.tif", coast()), tmp_path / "dem.zip"
+@pytest.fixture
+def archives(tmp_path, monkeypatch):
+    plain = write_raster(tmp_path / "dem.tif", coast())
     with monkeypatch.context() as patch:
         patch.setattr(zipfile, "_get_compressor", lambda *_: packer())
-        write_zip(archive, {plain.name: plain})
-    with inflate.lending(lambda: 3):
-        assert_same_bits(warp(job(archive))[0], warp(job(plain))[0])
+        first = write_zip(tmp_path / "0.zip", {plain.name: plain})
+    return [first, *(shutil.copy(first, tmp_path / f"{n}.zip") for n in (1, 2))]
+
+
+def test_members_take_turns_at_the_cores_and_a_damaged_one_holds_up_none(
+    tmp_path, archives, drafts
+):
+    content = bytearray(archives[0].read_bytes())
+    content[3 * SEGMENT] ^= 16
+    archives[0].write_bytes(content)
+    damaged, *sound = rasters = plan(job(archives)).chunks[0].rasters
+    with closing(Scratch(str(tmp_path), "run")) as scratch:
+        head_start._unpack_all(rasters, scratch, 5).shutdown()
         assert drafts
-        content = bytearray(archive.read_bytes())
-        content[3 * SEGMENT] ^= 16
-        archive.write_bytes(content)
-        with pytest.raises(TilepipeError, match=r"dem\.tif.* is damaged"):
-            warp(job(archive))
+        assert [scratch.has(raster.key) for raster in rasters] == [False, True, True]
+        for raster in sound:
+            with on_disk(raster, scratch) as path:
+                assert path.read_bytes() == (tmp_path / "dem.tif").read_bytes()
+        with pytest.raises(TilepipeError, match=r"0\.zip/dem\.tif.* is damaged"):
+            unpack(damaged, scratch)
+
+
+def test_a_large_machine_unpacks_in_a_process_of_its_own(tmp_path, archives, monkeypatch):
+    monkeypatch.setattr(head_start, "usable_cores", lambda: 16)
+    rasters = plan(job(archives)).chunks[0].rasters
+    with closing(Scratch(str(tmp_path), "run")) as scratch, closing(HeadStart()) as start:
+        start.unpack(rasters, scratch)
+        assert start._process.wait() == 0
+        assert all(scratch.has(raster.key) for raster in rasters)

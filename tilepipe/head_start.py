@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tilepipe.sources.scratch import Scratch
 
 _THREADS_WORTH_A_PROCESS = 7
+_FAIR_CORES, _MOST_CORES = 5, 8  # for one member; writing it out keeps up with no more
 
 
 class HeadStart:
@@ -62,16 +63,32 @@ class HeadStart:
 
 
 def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> ThreadPoolExecutor:
-    from tilepipe.sources.inflate import lending
+    """Large members on a disk share `cores` a few at a time, so that warping starts early."""
+    from tilepipe.sources.inflate import Loan, loan
+    from tilepipe.sources.raster import File, Member
     from tilepipe.sources.unpack import unpack
 
-    def unpack_one(raster: Raster) -> None:
-        with lending(lambda: cores):
-            unpack(raster, scratch)
+    # Downloads should not wait for each other, and members of one nested archive must not.
+    files = (file for raster in rasters for file in raster.files)
+    archives = (file.archive if isinstance(file, Member) else file for file in files)
+    can_wait = all(isinstance(each, File) and each.location.is_local for each in archives)
+    at_once = min(len(rasters), -(-cores // _FAIR_CORES)) if can_wait else len(rasters)
+    share = min(cores // at_once, _MOST_CORES)
+    turns = [threading.Event() for _ in range(at_once + len(rasters))]
 
+    def unpack_one(number: int) -> None:
+        lent = Loan(share, turns[number], turns[number + at_once])
+        loan.set(lent if share > 1 else None)
+        try:
+            unpack(rasters[number], scratch)
+        finally:
+            lent.returned.set()
+
+    for turn in turns[:at_once]:
+        turn.set()
     pool = ThreadPoolExecutor(len(rasters), "unpack")
-    for raster in rasters:
-        pool.submit(unpack_one, raster)
+    for number in range(len(rasters)):
+        pool.submit(unpack_one, number)
     return pool
 
 

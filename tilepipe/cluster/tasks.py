@@ -23,7 +23,6 @@ from tilepipe.outputs.pyramid import Node
 from tilepipe.outputs.staging import Part, Seed, Staging
 from tilepipe.outputs.writer import Writer
 from tilepipe.planning.chunk import Chunk
-from tilepipe.sources.inflate import lending
 from tilepipe.sources.raster import File, Raster
 from tilepipe.sources.read import read_window
 from tilepipe.sources.scratch import Scratch
@@ -122,8 +121,7 @@ class Unpack:
     raster: Raster
 
     def __call__(self) -> None:
-        state = get_worker().state
-        with stage("unpack"), lending(lambda: state.nthreads - state.executing_count + 1):
+        with stage("unpack"):
             unpack(self.raster, self.job.scratch())
 
 

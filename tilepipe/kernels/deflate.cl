@@ -34,7 +34,7 @@ typedef struct {
     __global const float *row; /* of the array */
     int left, width;           /* of the tile in it, and of it; no width if the row is outside */
     uint nodata;
-    int shift, next;           /* of the byte plane; the next pixel */
+    int shift, run;            /* of the byte plane; repeats that have no token yet */
     uint before, previous;     /* the last raw byte, and the last predicted one */
     uint sum, running_sum;     /* for Adler-32 */
     bool valid;
@@ -44,6 +44,15 @@ typedef struct {
     int symbol, extra_bits;
     uint extra; /* with the distance's code, a single 0, on top */
 } Token;
+
+/* What one more byte gives: the run that it ends, then itself unless it is a repeat. */
+typedef struct {
+    Token run;
+    int times; /* a run that is too short for a match is its literal again */
+    uint literal;
+} Tokens;
+
+#define NO_BYTE 256u
 
 static uint raw_byte(Strip *strip, int pixel, int shift)
 {
@@ -64,8 +73,8 @@ static Strip open_strip(__global const float *heights, __global const int *tiles
     strip.width = inside ? tile[WIDTH] : 0;
     strip.nodata = nodata;
     strip.shift = 24 - 8 * (number % 4);
-    strip.next = 0;
-    strip.previous = 256u; /* no byte, so that a strip starts with a literal */
+    strip.run = 0;
+    strip.previous = NO_BYTE; /* so that a strip starts with a literal */
     strip.sum = 0u;
     strip.running_sum = 0u;
     strip.valid = false;
@@ -84,28 +93,28 @@ static Token run_token(int length)
     return token;
 }
 
-static Token next_token(Strip *strip)
+/* Call it for every pixel, and once more. All strips then keep in step, which a GPU needs. */
+static Tokens advance(Strip *strip, int pixel)
 {
-    const uint byte = (raw_byte(strip, strip->next, strip->shift) - strip->before) & 255u;
-    uint length = 1u;
-    if (byte == strip->previous) {
-        const uint most = convert_uint(min(SIDE - strip->next, (int)LONGEST_RUN));
-        while (length < most
-               && raw_byte(strip, strip->next + convert_int(length), strip->shift)
-                      == ((strip->before + (length + 1u) * byte) & 255u))
-            length++;
+    uint byte = NO_BYTE;
+    if (pixel < SIDE) {
+        const uint raw = raw_byte(strip, pixel, strip->shift);
+        byte = (raw - strip->before) & 255u;
+        strip->before = raw;
+        strip->sum += byte;
+        strip->running_sum += strip->sum;
     }
-    Token token = {convert_int(byte), 0, 0u};
-    if (length >= 3u)
-        token = run_token(convert_int(length));
-    else
-        length = 1u;
-    strip->running_sum += length * strip->sum + byte * (length * (length + 1u) / 2u);
-    strip->sum += length * byte;
-    strip->before = (strip->before + length * byte) & 255u;
+    const bool repeats = byte == strip->previous;
+    Tokens tokens = {{convert_int(strip->previous), 0, 0u}, 0, repeats ? NO_BYTE : byte};
     strip->previous = byte;
-    strip->next += convert_int(length);
-    return token;
+    strip->run += repeats ? 1 : 0;
+    if (!repeats || strip->run == LONGEST_RUN) {
+        tokens.times = strip->run < 3 ? strip->run : 1;
+        if (strip->run >= 3)
+            tokens.run = run_token(strip->run);
+        strip->run = 0;
+    }
+    return tokens;
 }
 
 static __global uint *table_of(__global uint *tables)
@@ -127,8 +136,13 @@ __kernel void count_strips(__global const float *heights, __global const int *ti
     barrier(CLK_LOCAL_MEM_FENCE);
 
     Strip strip = open_strip(heights, tiles, nodata);
-    while (strip.next < SIDE)
-        atomic_inc(counts + next_token(&strip).symbol);
+    for (int pixel = 0; pixel <= SIDE; pixel++) {
+        const Tokens tokens = advance(&strip, pixel);
+        if (tokens.times > 0)
+            atomic_add(counts + tokens.run.symbol, convert_uint(tokens.times));
+        if (tokens.literal != NO_BYTE)
+            atomic_inc(counts + tokens.literal);
+    }
     if (strip.valid)
         atomic_or(table_of(tables) + VALID, 1u);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -230,9 +244,11 @@ __kernel void measure_strips(__global const float *heights, __global const int *
     __global const uint *codes = table_of(tables) + CODES;
     Strip strip = open_strip(heights, tiles, nodata);
     uint bits = 0u;
-    while (strip.next < SIDE) {
-        const Token token = next_token(&strip);
-        bits += (codes[token.symbol] >> 16) + convert_uint(token.extra_bits);
+    for (int pixel = 0; pixel <= SIDE; pixel++) {
+        const Tokens tokens = advance(&strip, pixel);
+        const uint each = (codes[tokens.run.symbol] >> 16) + convert_uint(tokens.run.extra_bits);
+        bits += convert_uint(tokens.times) * each;
+        bits += tokens.literal == NO_BYTE ? 0u : codes[tokens.literal] >> 16;
     }
     __global uint *record = strip_record(strips, get_global_id(0));
     record[BITS] = bits;
@@ -361,10 +377,14 @@ __kernel void write_strips(__global const float *heights, __global const int *ti
     if (is_first)
         put_header(&pen, table + CODES, size);
     Strip strip = open_strip(heights, tiles, nodata);
-    while (strip.next < SIDE) {
-        const Token token = next_token(&strip);
-        put_code(&pen, table[CODES + token.symbol]);
-        put(&pen, token.extra, convert_uint(token.extra_bits));
+    for (int pixel = 0; pixel <= SIDE; pixel++) {
+        const Tokens tokens = advance(&strip, pixel);
+        for (int time = 0; time < tokens.times; time++) {
+            put_code(&pen, table[CODES + tokens.run.symbol]);
+            put(&pen, tokens.run.extra, convert_uint(tokens.run.extra_bits));
+        }
+        if (tokens.literal != NO_BYTE)
+            put_code(&pen, table[CODES + tokens.literal]);
     }
     if (get_global_id(0) == STRIPS - 1) {
         put_code(&pen, table[CODES + END]);

@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tilepipe.errors import TilepipeError
 from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Segment, Span
@@ -21,12 +23,14 @@ class FileRange:
     offset: int
 
     def write(self, pieces: list[bytes | memoryview], staging: Staging) -> None:
+        # In one write, for threads take turns at a file. Unlike bytes, numpy joins without the GIL.
+        whole = np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])
         with self.location.explained("write"):
             # Not truncated: a second attempt must never undo the first, even for a moment.
             descriptor = os.open(self.location.path, os.O_WRONLY | os.O_CREAT, 0o666)
             with os.fdopen(descriptor, "wb") as file:
                 file.seek(self.offset)
-                file.writelines(pieces)
+                file.write(whole.data)
                 file.flush()
                 os.fsync(descriptor)  # or a power cut could leave a whole-looking file of zeros
 

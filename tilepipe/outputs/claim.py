@@ -83,7 +83,7 @@ def claimed(writer: Writer, overwrite: bool, confirm_sources: Callable[[], None]
         if staging.holder() in (claim.token, None):
             if not claim.output.is_local:
                 claim.undo_publishing()
-            staging.folder.remove_folder()
+            staging.remove()
 
 
 def _take(claim: Claim, stack: ExitStack) -> None:

@@ -1,11 +1,12 @@
 """On a worker: turn one node's heights into a staged part."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from isal import isal_zlib
 
-from tilepipe.grid import Heights, void
+from tilepipe.grid import Heights, Window, void
 from tilepipe.kernels.interface import Backend, Encoded
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.pixels import cut_tile
@@ -14,6 +15,8 @@ from tilepipe.outputs.staging import Part, Seed, Staging
 from tilepipe.outputs.writer import TIFF_DEFLATE, TILE, Span, Writer
 from tilepipe.stages import stage
 from tilepipe.surface import Surface
+
+_OVERVIEW_THREADS = 4  # the last ones are made while all else waits
 
 
 def stage_node(
@@ -24,7 +27,7 @@ def stage_node(
     blob: str,
     backend: Backend | None = None,
 ) -> Part:
-    """`heights` are settled, and fill the node's window."""
+    """`heights` are settled, and fill the node's window. A chunk comes with its `backend`."""
     pyramid, size = writer.pyramid, writer.pyramid.tile_size
     seed_level = pyramid.seed_level(node)
     levels = Levels(heights, pyramid.window(node, node.level), seed_level - node.level)
@@ -69,10 +72,12 @@ def _encode(levels: Levels, writer: Writer, surface: Surface, backend: Backend |
     if encoder and encoder.side == size:
         return encoder.encode(levels, surface.nodata)
     arrays = list(levels.arrays(surface.settle))
-    tiles = (
-        cut_tile(arrays[level], *square.relative_to(levels.at(level))[:2], size)
-        for level, square in levels.squares(size)
-    )
-    return Encoded(
-        [writer.encode(tile) if any_valid else None for tile, any_valid in tiles], arrays[-1]
-    )
+
+    def encoded(place: tuple[int, Window]) -> bytes | None:
+        level, square = place
+        tile, any_valid = cut_tile(arrays[level], *square.relative_to(levels.at(level))[:2], size)
+        return writer.encode(tile) if any_valid else None
+
+    with ThreadPoolExecutor(_OVERVIEW_THREADS) as pool:
+        tiles = list((map if backend else pool.map)(encoded, levels.squares(size)))
+    return Encoded(tiles, arrays[-1])

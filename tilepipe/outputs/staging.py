@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -143,6 +144,12 @@ class Staging:
         """Remove the blobs that do not count. No run may be staging meanwhile."""
         if names := self.blobs.files().keys():
             self.blobs.remove_files(names - {r.part.blob for r in self.committed().values()})
+
+    def remove(self) -> None:
+        if self.folder.is_local:  # freeing gigabytes of cached pages is slow for one thread
+            with suppress(OSError), ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+                list(pool.map(Path.unlink, self.blobs.path.iterdir()))
+        self.folder.remove_folder()
 
     def scrub(self) -> None:
         """Remove every damaged blob."""

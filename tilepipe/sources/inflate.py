@@ -10,9 +10,9 @@ A cut is only a guess until the segment before it has been seen to end there.
 import threading
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import ContextVar
 from itertools import chain
 from typing import NamedTuple
@@ -26,7 +26,6 @@ Segment = Sequence[Bytes]
 
 SEGMENT = 8 << 20  # packed bytes
 MOST_OUT = 30 << 20  # in one piece; malloc reuses this much
-_MOST_CORES = 8  # for one stream: writing it out keeps up with no more
 _WINDOW = 1 << 15
 _SEARCH_STEP, _SEARCH_REACH = 1 << 17, 2 << 20
 # Not the last block; with its own codes; over 16 distances and 11 code lengths, as nearly all have.
@@ -54,40 +53,16 @@ _PROOF = b"tilepipe"
 _PROVING_END, _END = _stored(_PROOF, last=True), _stored(b"", last=True)
 
 
-_cores: ContextVar[Callable[[], int]] = ContextVar("cores", default=lambda: 1)
-_streams: list[int] = []  # the threads that are inflating one, the oldest first
+class Loan(NamedTuple):
+    """Cores for one stream."""
+
+    cores: int
+    available: threading.Event
+    returned: threading.Event
 
 
-@contextmanager
-def lending(cores: Callable[[], int]) -> Iterator[None]:
-    """Tell this thread how many cores are free for all of this process's streams.
-
-    Each stream has one. The oldest has the spare ones too, so that sources are ready in turn.
-    """
-    token = _cores.set(cores)
-    try:
-        yield
-    finally:
-        _cores.reset(token)
-
-
-def has_cores() -> bool:
-    return _cores.get()() > 1
-
-
-@contextmanager
-def _among_streams() -> Iterator[Callable[[], int]]:
-    """Gives the cores that this one has at any moment."""
-
-    def share() -> int:
-        oldest, *others = _streams
-        return min(max(_cores.get()() - len(others), 1), _MOST_CORES) if oldest == me else 1
-
-    _streams.append(me := threading.get_ident())
-    try:
-        yield share
-    finally:
-        _streams.remove(me)
+# Without one, a thread does best to inflate its stream the plain way.
+loan: ContextVar[Loan | None] = ContextVar("loan", default=None)
 
 
 class _Draft(NamedTuple):
@@ -103,13 +78,14 @@ class _Draft(NamedTuple):
         return self.data
 
 
-def inflate(packed: Iterable[bytes]) -> Iterator[memoryview]:
+def inflate(packed: Iterable[bytes], lent: Loan) -> Iterator[memoryview]:
     """Raises IsalError at damage, if it sees it: the caller must check the CRC."""
     segments, window = _Segments(packed), bytes(_WINDOW)
     ahead: deque[tuple[Segment, Future[_Draft | None] | None]] = deque()
-    with _among_streams() as cores, ThreadPoolExecutor(_MOST_CORES, "inflate") as pool:
+    lent.available.wait()
+    with ThreadPoolExecutor(lent.cores, "inflate") as pool:
         while True:
-            while len(ahead) < cores() and (cut := segments.cut()):
+            while len(ahead) < lent.cores and (cut := segments.cut()):
                 ahead.append((cut, pool.submit(_drafted, cut) if ahead else None))
             if not ahead:
                 break
@@ -124,6 +100,7 @@ def inflate(packed: Iterable[bytes]) -> Iterator[memoryview]:
             for piece in _streamed(window, [*segment, _END]) if data is None else [data.data]:
                 window = (window + piece[-_WINDOW:])[-_WINDOW:]
                 yield piece
+    lent.returned.set()
     yield from _streamed(window, chain(*(segment for segment, _ in ahead), segments.rest()))
 
 

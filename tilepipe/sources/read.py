@@ -94,7 +94,8 @@ def _as_heights(
     fills = {end for end in ends if abs(end) > _ABSURD and not declares_absurd}
     with np.errstate(over="ignore"):  # a Python float compares at the array's own precision
         if raster.nodata is not None and lowest <= raster.nodata <= highest:
-            voids = voids | (stored == raster.nodata)
+            is_nodata = stored == raster.nodata
+            voids = voids | is_nodata if voids.ndim else is_nodata
     if hidden is not None:
         voids = voids | hidden
     valid = stored

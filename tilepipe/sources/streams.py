@@ -14,7 +14,7 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.sources import web
-from tilepipe.sources.inflate import MOST_OUT, SEGMENT, has_cores, inflate
+from tilepipe.sources.inflate import MOST_OUT, SEGMENT, inflate, loan
 from tilepipe.sources.raster import Entry, File, Member
 
 Block = bytes | memoryview
@@ -136,8 +136,8 @@ def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
 def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Block]:
     if member.packing == "stored":
         yield from packed
-    elif member.packing == "deflate" and step >= SEGMENT and _is_worth_cutting(member):
-        yield from inflate(packed)
+    elif member.packing == "deflate" and (lent := loan.get()) and _is_worth_cutting(member):
+        yield from inflate(packed, lent)
     elif member.packing == "deflate64":
         from inflate64 import Inflater
 
@@ -159,7 +159,7 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Bl
 def _is_worth_cutting(member: Member) -> bool:
     """Not if its segments would be too large to hold, or if it is mostly stored as it is."""
     shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MOST_OUT / SEGMENT
-    return shrinks and member.packed_size > 2 * SEGMENT and has_cores()
+    return shrinks and member.packed_size > 2 * SEGMENT
 
 
 def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
