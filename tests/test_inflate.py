@@ -13,6 +13,7 @@ import pytest
 from tests.support.jobs import job, plan
 from tests.support.rasters import hills, write_raster, write_zip
 from tilepipe import head_start
+from tilepipe.config import Run
 from tilepipe.errors import TilepipeError
 from tilepipe.head_start import HeadStart
 from tilepipe.sources import inflate, streams
@@ -132,7 +133,7 @@ def test_members_take_turns_at_the_cores_and_a_damaged_one_holds_up_none(
 def test_a_large_machine_unpacks_in_a_process_of_its_own(tmp_path, archives, monkeypatch):
     monkeypatch.setattr(head_start, "usable_cores", lambda: 16)
     rasters = plan(job(archives)).chunks[0].rasters
-    with closing(Scratch(str(tmp_path), "run")) as scratch, closing(HeadStart()) as start:
+    with closing(Scratch(str(tmp_path), "run")) as scratch, closing(HeadStart(Run())) as start:
         start.unpack(rasters, scratch)
         assert start._process.wait() == 0
         assert all(scratch.has(raster.key) for raster in rasters)

@@ -22,16 +22,21 @@ from typing import TYPE_CHECKING
 from tilepipe.tuning import child_environment, tune_interpreter, usable_cores
 
 if TYPE_CHECKING:
+    from tilepipe.config import Run
     from tilepipe.sources.raster import Raster
     from tilepipe.sources.scratch import Scratch
 
 _THREADS_WORTH_A_PROCESS = 7
+_THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
 _FAIR_CORES, _MOST_CORES = 5, 8  # for one member; writing it out keeps up with no more
 
 
 class HeadStart:
-    def __init__(self) -> None:
-        self.threads = max(usable_cores() - 1, 1)
+    def __init__(self, run: Run) -> None:
+        """It takes no more of the machine than `run` gives the workers."""
+        each = [run.threads, run.memory_limit and run.memory_limit // _THREAD_BYTES]
+        limits = [limit * (run.workers or 1) for limit in each if limit is not None]
+        self.threads = max(min([usable_cores() - 1, *limits]), 1)
         self._process: subprocess.Popen[bytes] | None = None
         if self.threads >= _THREADS_WORTH_A_PROCESS:
             self._process = subprocess.Popen(

@@ -57,7 +57,9 @@ def _try(
         processes = WorkerProcesses(config)
         stack.callback(processes.stop)
         stack.callback(progress.end)
-        head_start = None if config.run.scheduler else stack.enter_context(closing(HeadStart()))
+        head_start = None
+        if not config.run.scheduler:
+            head_start = stack.enter_context(closing(HeadStart(config.run)))
         from tilepipe.planning.dispatch import first_to_unpack
         from tilepipe.prepare import prepare
         from tilepipe.report import introduction

@@ -53,14 +53,16 @@ def execute(
         progress.say(f"Dashboard: {client.dashboard_link}")
         progress.say(f"Live map: {urljoin(client.dashboard_link, 'tilepipe')}")
         graph = Graph(job, work, crew, progress, usage, feed)
-        graph.compute()
+        with usage.phase("compute"):
+            graph.compute()
         for warning in work.tally.warnings(plan):
             warn(warning)
         # Copying within this machine's disk needs no workers, so they can be leaving meanwhile.
         by_workers = bool(run.scheduler) or not all(each.location.is_local for each in writers)
         if not by_workers:
             processes.dismiss()
-        for ledger in work.ledgers:
-            graph.publish(ledger, by_workers=by_workers)
+        with usage.phase("publish"):
+            for ledger in work.ledgers:
+                graph.publish(ledger, by_workers=by_workers)
         for text in notices:
             warn(text)

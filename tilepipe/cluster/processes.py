@@ -5,7 +5,7 @@ does. This module is light for the same reason.
 """
 
 from tilepipe.cluster.supervisor import WorkerProcess
-from tilepipe.config import Config
+from tilepipe.config import Config, Run
 from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
 from tilepipe.tuning import usable_cores
@@ -15,16 +15,22 @@ _CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
 _MOST_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
 
 
+def local_workers(run: Run) -> int:
+    """With one GPU, if there is any."""
+    if run.workers or run.threads or run.memory_limit:  # each worker would get this much
+        return run.workers or 1
+    cores = usable_cores()
+    feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * might_have_device(run.device)
+    return max(cores // _CORES_PER_PROCESS, feeders, 1)
+
+
 class WorkerProcesses:
     """None at all if the job's one worker can live in this process."""
 
     def __init__(self, config: Config) -> None:
         self._config, run = config, config.run
-        sized = run.threads or run.memory_limit  # each worker would get this much
-        cores, has_device = usable_cores(), might_have_device(run.device)
-        feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * has_device
-        count = run.workers or (1 if sized else max(cores // _CORES_PER_PROCESS, feeders, 1))
-        needed = not run.scheduler and (has_device or count > 1)
+        count = local_workers(run)
+        needed = not run.scheduler and (might_have_device(run.device) or count > 1)
         self.started = [self._start() for _ in range(count * needed)]
 
     def complete(self) -> int:

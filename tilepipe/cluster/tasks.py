@@ -17,7 +17,7 @@ from tilepipe.devices.faults import Fault, NoDevice, Unit
 from tilepipe.errors import TilepipeError
 from tilepipe.kernels.interface import Backend
 from tilepipe.notices import listening, notice
-from tilepipe.outputs.assemble import Copy, assemble
+from tilepipe.outputs.assemble import Copy, assemble_from_afar
 from tilepipe.outputs.encode import gather_seeds, stage_node
 from tilepipe.outputs.pyramid import Node
 from tilepipe.outputs.staging import Part, Seed, Staging
@@ -178,7 +178,7 @@ class Assemble:
 
     def __call__(self) -> object:
         with stage("assemble"):
-            return assemble(self.staging, self.copy)
+            return assemble_from_afar(self.staging, self.copy)
 
 
 def _blob_name(node: Node) -> str:

@@ -1,7 +1,9 @@
-"""How each device did in a run."""
+"""Where the time of a run went, and how each device did."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,9 +38,18 @@ class DeviceWork:
 class Usage:
     def __init__(self) -> None:
         self.stages: Counter[str] = Counter()  # the seconds that workers' threads spent in each
+        self._phases: dict[str, float] = {"compute": 0, "publish": 0}
         self.faults: dict[str, Fault] = {}  # these two by unit key
         self.revoked: Counter[str] = Counter()
         self.work: dict[Unit, DeviceWork] = defaultdict(DeviceWork)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._phases[name] += time.monotonic() - start
 
     def add_chunk(self, unit: Unit, pixels: int, seconds: Mapping[str, float]) -> None:
         work = self.work[unit]
@@ -48,6 +59,7 @@ class Usage:
 
     def report(self) -> dict[str, Any]:
         return {
+            "phase_seconds": {name: round(spent, 3) for name, spent in self._phases.items()},
             "device_use": [
                 {
                     **unit._asdict(),

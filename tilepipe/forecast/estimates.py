@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilepipe.cluster.processes import local_workers
 from tilepipe.cluster.sizing import worker_size
 from tilepipe.config import Config, Output
 from tilepipe.config.output import STEPS_A_METRE
@@ -80,7 +81,7 @@ def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
 
 def memory(config: Config, plan: Plan) -> Memory:
     """For a cluster on this machine, with one GPU if it has any."""
-    run, workers = config.run, config.run.workers or 1
+    run, workers = config.run, local_workers(config.run)
     threads = worker_size(run, workers).threads
     chunk = max((chunk.square & plan.surface.grid.window).pixels for chunk in plan.chunks)
     window = max(

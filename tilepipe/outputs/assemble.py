@@ -1,8 +1,10 @@
-"""On a worker: copy staged bytes into an output's files. Doing any of it twice is harmless."""
+"""Copy staged bytes into an output's files. Doing any of it twice is harmless."""
 
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -32,7 +34,8 @@ class FileRange:
                 file.seek(self.offset)
                 file.write(whole.data)
                 file.flush()
-                os.fsync(descriptor)  # or a power cut could leave a whole-looking file of zeros
+                if sys.platform == "linux":  # start it on its way to the disk, and do not wait
+                    os.posix_fadvise(descriptor, self.offset, whole.size, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,3 +90,21 @@ def assemble(staging: Staging, copy: Copy) -> object:
     staged = staging.read([segment for segment in copy.segments if isinstance(segment, Span)])
     pieces = [next(staged) if isinstance(each, Span) else each for each in copy.segments]
     return copy.write(pieces, staging)
+
+
+def assemble_from_afar(staging: Staging, copy: Copy) -> object:
+    """On a shared disk, the client's syncing need not reach what this machine has cached."""
+    reply = assemble(staging, copy)
+    if isinstance(copy, FileRange):
+        with copy.location.explained("write"):
+            sync(copy.location.path)
+    return reply
+
+
+def sync(path: Path) -> None:
+    """Of a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

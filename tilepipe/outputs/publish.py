@@ -1,4 +1,4 @@
-"""Make an output appear whole: workers assemble it out of sight, and one step shows it."""
+"""Make an output appear whole: it is assembled out of sight, and one step shows it."""
 
 import os
 import secrets
@@ -6,9 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
-from pathlib import Path
 
-from tilepipe.outputs.assemble import Copy, FileRange, Upload, UploadPart, assemble
+from tilepipe.outputs.assemble import Copy, FileRange, Upload, UploadPart, assemble, sync
 from tilepipe.outputs.claim import Claim
 from tilepipe.outputs.multipart import begin_upload, below, complete_upload
 from tilepipe.outputs.place import MARKERS, announce, being_published
@@ -16,13 +15,13 @@ from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Recipe, Segment, Span, Writer, segment_size
 from tilepipe.storage import Location
 
-# Has workers do the copies, and returns what they gave back, in order.
+# Does the copies, or has workers do them. Returns what they gave back, in order.
 RunCopies = Callable[[Iterable[Copy]], list[object]]
 
 _RANGE_SIZE = 16 << 20
 _PART_SIZE = 64 << 20
 _MOST_PARTS = 10_000  # S3's limit
-_THREADS = 8  # for what the client writes itself
+_THREADS = 4  # for what the client writes itself
 
 
 def publish(writer: Writer, recipes: Iterator[Recipe], run: RunCopies) -> None:
@@ -61,15 +60,16 @@ def _publish_on_disk(claim: Claim, recipes: Iterator[Recipe], run: RunCopies) ->
     run(copies())
     copy_here(claim.staging, own)
     with output.explained("write"):
-        for folder, _, _ in os.walk(draft.path):
-            _sync_folder(Path(folder))
+        # Or a power cut could leave a whole-looking file of zeros.
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list(pool.map(sync, [draft.path, *draft.path.rglob("*")]))
         claim.replaceable()
         if os.path.lexists(claim.set_aside):  # its successor is in place, or it would be back
             claim.set_aside.rename(drafts.path / "older")
         if os.path.lexists(output.path) and (draft.path.is_dir() or output.path.is_dir()):
             output.path.rename(claim.set_aside)
         draft.path.replace(output.path)
-        _sync_folder(output.parent.path)
+        sync(output.parent.path)
         if os.path.lexists(claim.set_aside):  # so that it is never put back half deleted
             claim.set_aside.rename(drafts.path / "old")
 
@@ -158,14 +158,6 @@ def _cut(segments: Iterable[Segment], least: int) -> Iterator[tuple[int, list[Se
             run, offset, size = [], offset + size, 0
     if run:
         yield offset, run
-
-
-def _sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _is_marker(name: str) -> bool:
