@@ -4,7 +4,6 @@ import shutil
 import zipfile
 import zlib
 from contextlib import closing
-from threading import Event
 
 import imagecodecs
 import numpy as np
@@ -61,10 +60,8 @@ def deflated(content, level=1):
 
 
 def inflated(packed, cores, step=SEGMENT):
-    lent = inflate.Loan(cores, Event(), Event())
-    lent.available.set()
     blocks = (packed[start : start + step] for start in range(0, len(packed), step))
-    return b"".join(inflate.inflate(blocks, lent))
+    return b"".join(inflate.inflate(blocks, cores))
 
 
 @pytest.mark.parametrize("cores", [1, 4])
@@ -112,15 +109,13 @@ def archives(tmp_path, monkeypatch):
     return [first, *(shutil.copy(first, tmp_path / f"{n}.zip") for n in (1, 2))]
 
 
-def test_members_take_turns_at_the_cores_and_a_damaged_one_holds_up_none(
-    tmp_path, archives, drafts
-):
+def test_members_share_the_spare_cores_and_damage_is_found(tmp_path, archives, drafts):
     content = bytearray(archives[0].read_bytes())
     content[3 * SEGMENT] ^= 16
     archives[0].write_bytes(content)
     damaged, *sound = rasters = plan(job(archives)).chunks[0].rasters
     with closing(Scratch(str(tmp_path), "run")) as scratch:
-        head_start._unpack_all(rasters, scratch, 5).shutdown()
+        head_start._unpack_all(rasters, scratch, 9).shutdown()
         assert drafts
         assert [scratch.has(raster.key) for raster in rasters] == [False, True, True]
         for raster in sound:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 _THREADS_WORTH_A_PROCESS = 7
 _THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
-_FAIR_CORES, _MOST_CORES = 5, 8  # for one member; writing it out keeps up with no more
+_FEWEST_CORES, _MOST_CORES = 3, 8  # to share a member: fewer gain nothing, and more wait to write
 
 
 class HeadStart:
@@ -68,32 +68,14 @@ class HeadStart:
 
 
 def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> ThreadPoolExecutor:
-    """Large members on a disk share `cores` a few at a time, so that warping starts early."""
-    from tilepipe.sources.inflate import Loan, loan
-    from tilepipe.sources.raster import File, Member
+    from tilepipe.sources.inflate import lent_cores
     from tilepipe.sources.unpack import unpack
 
-    # Downloads should not wait for each other, and members of one nested archive must not.
-    files = (file for raster in rasters for file in raster.files)
-    archives = (file.archive if isinstance(file, Member) else file for file in files)
-    can_wait = all(isinstance(each, File) and each.location.is_local for each in archives)
-    at_once = min(len(rasters), -(-cores // _FAIR_CORES)) if can_wait else len(rasters)
-    share = min(cores // at_once, _MOST_CORES)
-    turns = [threading.Event() for _ in range(at_once + len(rasters))]
-
-    def unpack_one(number: int) -> None:
-        lent = Loan(share, turns[number], turns[number + at_once])
-        loan.set(lent if share > 1 else None)
-        try:
-            unpack(rasters[number], scratch)
-        finally:
-            lent.returned.set()
-
-    for turn in turns[:at_once]:
-        turn.set()
-    pool = ThreadPoolExecutor(len(rasters), "unpack")
-    for number in range(len(rasters)):
-        pool.submit(unpack_one, number)
+    share = min(cores // len(rasters), _MOST_CORES)
+    lent = share if share >= _FEWEST_CORES else 0
+    pool = ThreadPoolExecutor(len(rasters), "unpack", lent_cores.set, (lent,))
+    for raster in rasters:
+        pool.submit(unpack, raster, scratch)
     return pool
 
 

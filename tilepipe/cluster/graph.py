@@ -30,6 +30,7 @@ class Graph:
         self._usage, self._feed = usage, feed
         self._done_by: dict[str, list[Chunk]] = defaultdict(list)  # in this run, by unit key
         self._resumed: list[Chunk] = []
+        self._sound_attempts: set[str] = set()  # at unpacking
 
     def compute(self) -> None:
         """Until every node of every output is committed."""
@@ -62,6 +63,7 @@ class Graph:
     def _begin(self, chunks: list[Chunk]) -> None:
         self._chunks, self._unfinished = chunks, set(range(len(chunks)))
         self._dispatcher = Dispatcher(chunks)
+        self._unchecked: list[tuple[str, int, Warped]] = []
         for chunk in chunks:
             self._feed.mark(chunk.square, State.WAITING)
         total = len(self._work.plan.chunks)
@@ -96,19 +98,35 @@ class Graph:
         if isinstance(turn, Raster):
             then = partial(self._unpacked, member.machine, turn)
             start("unpack", Unpack(job, turn), then, priority=2)
-        elif turn is not None:
-            chunk = self._chunks[turn]
+            return True
+        number = self._dispatcher.early_for(member.machine) if turn is None else turn
+        if number is not None:
+            chunk = self._chunks[number]
             start(
                 "warp",
-                WarpChunk(job, chunk),
-                partial(self._warped, turn),
+                WarpChunk(job, chunk, is_early=turn is None),
+                partial(self._heard, member.machine, number),
                 about=f"column {chunk.square.left}, row {chunk.square.top}",
                 watch=partial(self._feed.mark, chunk.square),
             )
-        return turn is not None
+        return number is not None
 
-    def _unpacked(self, machine: str, raster: Raster, _: object) -> None:
+    def _unpacked(self, machine: str, raster: Raster, attempt: str) -> None:
         self._dispatcher.unpacked(machine, raster)
+        self._sound_attempts.add(attempt)
+        unchecked, self._unchecked = self._unchecked, []
+        for each in unchecked:
+            self._heard(*each)
+
+    def _heard(self, machine: str, number: int, warped: Warped) -> None:
+        """Nothing is committed before the very bytes that it read have passed their CRC."""
+        if warped.attempts <= self._sound_attempts:
+            self._warped(number, warped)
+        elif self._dispatcher.awaits(machine, number):
+            self._unchecked.append((machine, number, warped))
+        else:
+            self._feed.mark(self._chunks[number].square, State.WAITING)
+            self._dispatcher.again(number)
 
     def _made(self, ledger: Ledger, node: Node, part: Part) -> None:
         ledger.commit(node, ledger.inputs(node), part, {})

@@ -24,7 +24,7 @@ from tilepipe.outputs.staging import Part, Seed, Staging
 from tilepipe.outputs.writer import Writer
 from tilepipe.planning.chunk import Chunk
 from tilepipe.sources.raster import File, Raster
-from tilepipe.sources.read import read_window
+from tilepipe.sources.read import read_early, read_window
 from tilepipe.sources.scratch import Scratch
 from tilepipe.sources.unpack import unpack
 from tilepipe.stages import so_far, stage, timing
@@ -120,9 +120,9 @@ class Unpack:
     job: Job
     raster: Raster
 
-    def __call__(self) -> None:
+    def __call__(self) -> str:
         with stage("unpack"):
-            unpack(self.raster, self.job.scratch())
+            return unpack(self.raster, self.job.scratch())
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,16 +139,23 @@ class Warped(NamedTuple):
     notes: dict[str, Any]
     unit: Unit
     seconds: dict[str, float]  # by stage
+    attempts: set[str]  # at unpacking, that it read from before they had ended
 
 
 @dataclass(frozen=True, slots=True)
 class WarpChunk:
     job: Job
     chunk: Chunk
+    is_early: bool = False  # its sources are still being unpacked
 
     def __call__(self) -> Warped:
         job, square = self.job, self.chunk.square
-        (backend, unit), read = job.backend(), partial(read_window, job.scratch())
+        (backend, unit), scratch, attempts = job.backend(), job.scratch(), set[str]()
+        read = (
+            partial(read_early, scratch, attempts)
+            if self.is_early
+            else partial(read_window, scratch)
+        )
         heights, notes = warp_chunk(job.recipe, square, self.chunk.layers, backend, read)
         blob, surface = _blob_name(Node(0, square)), job.recipe.surface
         parts = [
@@ -156,7 +163,7 @@ class WarpChunk:
             for writer in job.writers
         ]
         notes |= {"device": list(backend.device), "unit": unit.key}
-        return Warped(parts, notes, unit, so_far())
+        return Warped(parts, notes, unit, so_far(), attempts)
 
 
 @dataclass(frozen=True, slots=True)

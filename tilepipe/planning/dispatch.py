@@ -9,9 +9,11 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from tilepipe.grid import NOWHERE, Window
 from tilepipe.planning.chunk import Chunk
+from tilepipe.sources.growing import can_grow
 from tilepipe.sources.raster import Raster
 
 _CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
@@ -26,6 +28,7 @@ class _Machine:
     line: deque[int] = field(default_factory=deque)
     ready: deque[int] = field(default_factory=deque)
     missing: dict[int, set[str]] = field(default_factory=dict)  # by chunk, the rasters it awaits
+    early: dict[int, set[str]] = field(default_factory=dict)  # likewise, but already handed out
     to_unpack: deque[Raster] = field(default_factory=deque)
     asked: set[str] = field(default_factory=set)
     held: set[str] = field(default_factory=set)
@@ -45,6 +48,7 @@ class Dispatcher:
         self._readers = Counter(raster.key for chunk in chunks for raster in _packed(chunk))
         self._sizes = {raster.key: raster.size for chunk in chunks for raster in _packed(chunk)}
         self._fetched_again = 0
+        self._depth = cache(lambda number: _depth(chunks[number]))
 
     def set_machines(self, threads: Mapping[str, int]) -> None:
         """Take back the work of machines that have left. One gets it, and others take it over."""
@@ -75,6 +79,24 @@ class Dispatcher:
             return machine.to_unpack.popleft()
         return machine.ready.popleft() if machine.ready else None
 
+    def early_for(self, name: str) -> int | None:
+        """For a machine that still awaits its first source, a chunk near the top of its sources."""
+        machine = self._machines[name]
+        if machine.held or machine.to_unpack or not machine.missing:
+            return None
+        number = min(machine.missing, key=self._depth)
+        if self._depth(number) >= 1:
+            return None
+        machine.early[number] = machine.missing.pop(number)
+        return number
+
+    def awaits(self, name: str, number: int) -> bool:
+        """Whether an early chunk's sources are still being unpacked."""
+        return name in self._machines and number in self._machines[name].early
+
+    def again(self, number: int) -> None:
+        self._unclaimed.append(number)
+
     def unpacked(self, name: str, raster: Raster) -> None:
         if (machine := self._machines.get(name)) is None:
             return
@@ -85,6 +107,8 @@ class Dispatcher:
             if not keys:
                 del machine.missing[number]
                 machine.ready.append(number)
+        left = {number: keys - {raster.key} for number, keys in machine.early.items()}
+        machine.early = {number: keys for number, keys in left.items() if keys}
 
     def finished(self, number: int) -> list[str]:
         """The keys of the rasters that no chunk needs any more."""
@@ -143,6 +167,15 @@ def _needed_first(chunk: Chunk) -> list[Raster]:
     """The rasters to unpack before a chunk starts."""
     rasters = _packed(chunk)
     return rasters if sum(raster.size for raster in rasters) <= _MOST_BYTES_AHEAD else []
+
+
+def _depth(chunk: Chunk) -> float:
+    """About how much of its sources must be unpacked before it can be read: 1 or more for all."""
+    tiles = [it for layer in chunk.layers for it in layer.tiles if it.raster.access == "unpacked"]
+    if not all(can_grow(tile.raster) for tile in tiles):
+        return math.inf
+    boxes = (box for tile in tiles for box in tile.footprints if box)
+    return max(((chunk.square.bottom - box.top) / box.height for box in boxes), default=math.inf)
 
 
 def _in_working_order(chunks: Sequence[Chunk]) -> list[int]:

@@ -7,7 +7,6 @@ given two made-up windows: where its results differ, they spell out the place th
 A cut is only a guess until the segment before it has been seen to end there.
 """
 
-import threading
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -52,17 +51,8 @@ def _stored(content: bytes, *, last: bool) -> Bytes:
 _PROOF = b"tilepipe"
 _PROVING_END, _END = _stored(_PROOF, last=True), _stored(b"", last=True)
 
-
-class Loan(NamedTuple):
-    """Cores for one stream."""
-
-    cores: int
-    available: threading.Event
-    returned: threading.Event
-
-
-# Without one, a thread does best to inflate its stream the plain way.
-loan: ContextVar[Loan | None] = ContextVar("loan", default=None)
+# Drafts take half as long again in all, and up to twice. So they are for cores that would idle.
+lent_cores: ContextVar[int] = ContextVar("lent_cores", default=0)  # to this thread's streams
 
 
 class _Draft(NamedTuple):
@@ -78,14 +68,13 @@ class _Draft(NamedTuple):
         return self.data
 
 
-def inflate(packed: Iterable[bytes], lent: Loan) -> Iterator[memoryview]:
+def inflate(packed: Iterable[bytes], cores: int) -> Iterator[memoryview]:
     """Raises IsalError at damage, if it sees it: the caller must check the CRC."""
     segments, window = _Segments(packed), bytes(_WINDOW)
     ahead: deque[tuple[Segment, Future[_Draft | None] | None]] = deque()
-    lent.available.wait()
-    with ThreadPoolExecutor(lent.cores, "inflate") as pool:
+    with ThreadPoolExecutor(cores, "inflate") as pool:
         while True:
-            while len(ahead) < lent.cores and (cut := segments.cut()):
+            while len(ahead) < cores and (cut := segments.cut()):
                 ahead.append((cut, pool.submit(_drafted, cut) if ahead else None))
             if not ahead:
                 break
@@ -100,7 +89,6 @@ def inflate(packed: Iterable[bytes], lent: Loan) -> Iterator[memoryview]:
             for piece in _streamed(window, [*segment, _END]) if data is None else [data.data]:
                 window = (window + piece[-_WINDOW:])[-_WINDOW:]
                 yield piece
-    lent.returned.set()
     yield from _streamed(window, chain(*(segment for segment, _ in ahead), segments.rest()))
 
 

@@ -20,10 +20,14 @@ from tilepipe.sources.raster import Raster
 _AS_RASTER, _TO_READ = 2, 0  # as GDAL numbers them
 
 
+def can_map(raster: Raster) -> bool:
+    is_plain = raster.dtype == "float32" and not (raster.masked or raster.flipped)
+    return is_plain and raster.driver in RAW_DRIVERS
+
+
 def copy_mapped(raster: Raster, path: Path, window: Window, out: Heights) -> bool:
     """False, with nothing done, unless the file holds just what `out` is to."""
-    is_plain = raster.dtype == "float32" and not (raster.masked or raster.flipped)
-    if raster.driver not in RAW_DRIVERS or not is_plain:
+    if not can_map(raster):
         return False
     gdal, across, down = libgdal(), c_int(), c_int64()
     with rasterio.Env(session=DummySession()), ExitStack() as stack:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tilepipe.grid import Heights, Window
 from tilepipe.notices import notice
 from tilepipe.sources import decode, gdal
+from tilepipe.sources.growing import can_grow, latest_attempt, wait_for_rows
 from tilepipe.sources.listing import unchanged
 from tilepipe.sources.mapped import copy_mapped
 from tilepipe.sources.mount import mounted
@@ -34,11 +35,7 @@ def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) 
         driver = decode.DRIVER if decode.is_slow(raster.driver) else raster.driver
         with gdal.opened(path, [driver], raster.variable) as dataset:
             stored, hidden = _read(dataset, raster, window, out)
-        convert(stored, hidden)
-
-    def convert(stored: Stored, hidden: NDArray[np.bool_] | None = None) -> None:
-        for value in _as_heights(raster, stored, hidden, out):
-            _warn_of_fill(scratch, raster, value)
+        _convert(scratch, raster, stored, hidden, out)
 
     if raster.access == "in place":
         with unchanged(raster.files), gdal.explained(raster):
@@ -56,9 +53,25 @@ def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) 
     else:
         with on_disk(raster, scratch) as path, gdal.explained(raster):
             if copy_mapped(raster, path, window, out):
-                convert(out)
+                _convert(scratch, raster, out, None, out)
             else:
                 read(str(path))
+
+
+def read_early(
+    scratch: Scratch, attempts: set[str], raster: Raster, window: Window, out: Heights
+) -> None:
+    """As `read_window`, but it may read from an attempt under way, which it adds to `attempts`."""
+    if can_grow(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
+        path = scratch.draft(raster.key) / next(iter(relative_names(raster.files)))
+        if (
+            copy_mapped(raster, path, window, out)
+            and latest_attempt(raster, scratch).name == attempt
+        ):
+            attempts.add(attempt)
+            _convert(scratch, raster, out, None, out)
+            return
+    read_window(scratch, raster, window, out)
 
 
 @lru_cache(maxsize=16)
@@ -81,10 +94,10 @@ def _read(
     return out if direct else stored, hidden
 
 
-def _as_heights(
-    raster: Raster, stored: Stored, hidden: NDArray[np.bool_] | None, out: Heights
-) -> set[float]:
-    """Fill `out`. Returns the stored values that look like undeclared fills."""
+def _convert(
+    scratch: Scratch, raster: Raster, stored: Stored, hidden: NDArray[np.bool_] | None, out: Heights
+) -> None:
+    """Fill `out` with heights, and warn of stored values that look like undeclared fills."""
     voids = np.zeros((), bool)
     lowest, highest = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
     ends = float(lowest), float(highest)
@@ -116,7 +129,8 @@ def _as_heights(
             out[order] = stored
     if voids.any():
         np.copyto(out[order], np.nan, where=voids)
-    return fills
+    for value in fills:
+        _warn_of_fill(scratch, raster, value)
 
 
 def _is_fill(stored: Heights, end: float) -> bool:

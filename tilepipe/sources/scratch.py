@@ -55,6 +55,17 @@ class Scratch:
     def has(self, key: str) -> bool:
         return (self._folder / key).exists()
 
+    def draft(self, key: str) -> Path:
+        """Where the folder `key` is while it is made."""
+        return self._folder / f"{key}.draft"
+
+    def is_making(self, key: str) -> bool:
+        try:
+            with locked(self._folder / f"{key}.making", shared=True, wait=False):
+                return False
+        except BlockingIOError:
+            return not self.has(key)
+
     def is_among_first(self, topic: str, key: str, most: int) -> bool:
         """Whether `key` is one of the first `most` that this machine has asked of for `topic`."""
         path = self._folder / f"{topic}.first"
@@ -81,7 +92,8 @@ class Scratch:
 
     def _make(self, folder: Path, size: int, fill: Callable[[Path], None]) -> None:
         self._make_room(size)
-        draft = folder.with_suffix(".draft")
+        draft = self.draft(folder.name)
+        shutil.rmtree(draft, ignore_errors=True)  # a dead maker's files may still be mapped
         draft.mkdir(exist_ok=True)
         try:
             fill(draft)

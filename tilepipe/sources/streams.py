@@ -14,7 +14,7 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.sources import web
-from tilepipe.sources.inflate import MOST_OUT, SEGMENT, inflate, loan
+from tilepipe.sources.inflate import MOST_OUT, SEGMENT, inflate, lent_cores
 from tilepipe.sources.raster import Entry, File, Member
 
 Block = bytes | memoryview
@@ -136,8 +136,8 @@ def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
 def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Block]:
     if member.packing == "stored":
         yield from packed
-    elif member.packing == "deflate" and (lent := loan.get()) and _is_worth_cutting(member):
-        yield from inflate(packed, lent)
+    elif member.packing == "deflate" and lent_cores.get() and _is_worth_cutting(member):
+        yield from inflate(packed, lent_cores.get())
     elif member.packing == "deflate64":
         from inflate64 import Inflater
 

@@ -2,13 +2,15 @@
 
 import posixpath
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from tilepipe.fingerprint import fingerprint
 from tilepipe.sources import decode, web
 from tilepipe.sources.gdal import RAW_DRIVERS
+from tilepipe.sources.growing import Tell, attempting, can_grow, latest_attempt
 from tilepipe.sources.listing import unchanged
 from tilepipe.sources.raster import Entry, File, Member, Raster, identity
 from tilepipe.sources.scratch import Scratch
@@ -57,11 +59,14 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
     main, slow = next(iter(names)), decode.is_slow(raster.driver)
 
     def fill(folder: Path) -> None:
-        with unchanged(raster.files):
+        growing = attempting(raster, scratch) if can_grow(raster) else nullcontext()
+        with unchanged(raster.files), growing as tell:
             for name, entry in names.items():
                 # GDAL would parse a CRS that nobody asks it for, at 30 ms for each new thread.
-                if not (raster.driver in RAW_DRIVERS and name.lower().endswith(".prj")):
+                is_idle = raster.driver in RAW_DRIVERS and name.lower().endswith(".prj")
+                if name != main and not is_idle:
                     _copy(entry, folder / name, scratch)
+            _copy(names[main], folder / main, scratch, tell)
         if slow:
             decode.in_place(raster, folder / main)
 
@@ -69,10 +74,10 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
         yield folder / main
 
 
-def unpack(raster: Raster, scratch: Scratch) -> None:
-    """Ahead of its readers."""
+def unpack(raster: Raster, scratch: Scratch) -> str:
+    """Ahead of its readers. Returns the attempt that ended well, if it could be read growing."""
     with on_disk(raster, scratch):
-        pass
+        return latest_attempt(raster, scratch).name
 
 
 def relative_names(entries: tuple[Entry, ...]) -> dict[str, Entry]:
@@ -86,10 +91,10 @@ def _key(entry: Entry) -> str:
     return fingerprint(identity(entry), entry.path)
 
 
-def _copy(entry: Entry, path: Path, scratch: Scratch) -> None:
+def _copy(entry: Entry, path: Path, scratch: Scratch, tell: Tell | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not scratch.move_out(_key(entry), "it", path):  # planning may have had to fetch it
-        _write(_stream(entry, scratch), path)
+        _write(_stream(entry, scratch), path, entry.size, tell)
 
 
 def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
@@ -102,10 +107,22 @@ def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
     return web.download(entry)
 
 
-def _write(stream: Iterator[Block], path: Path) -> None:
+def _write(stream: Iterator[Block], path: Path, size: int = 0, tell: Tell | None = None) -> None:
+    """A file that is read as it grows has its whole `size` from the start."""
     with path.open("wb") as file, ThreadPoolExecutor(1) as writer:
-        written = writer.submit(int)
+
+        def write(block: Block) -> None:
+            file.write(block)
+            if tell:
+                file.flush()
+                tell(file.tell())
+
+        if tell:
+            file.truncate(size)
+        written: Future[Any] = writer.submit(int)
         for block in stream:  # each is written while the next inflates
             written.result()
-            written = writer.submit(file.write, block)
+            written = writer.submit(write, block)
         written.result()
+        if file.tell() < size and tell:  # or what it lacks would be read as zeros
+            file.truncate()
