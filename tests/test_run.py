@@ -23,8 +23,8 @@ from tests.support.rasters import (
 )
 from tests.support.servers import free_port, running
 from tilepipe.cluster.local import local_cluster
-from tilepipe.cluster.processes import WorkerProcesses
-from tilepipe.config import parse_config
+from tilepipe.cluster.processes import WorkerProcesses, local_workers
+from tilepipe.config import Run, parse_config
 
 SRTM = {"resolution": 110, "align": True, "resampling": "lanczos"}
 
@@ -158,3 +158,22 @@ def test_the_demo_runs_and_keeps_edits(tmp_path):
     (tmp_path / "config.yaml").write_text(edited)
     assert "Nothing to do" in command("demo", tmp_path).stdout
     assert (tmp_path / "config.yaml").read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("cores", "quota", "settings", "expected"),
+    [
+        (16, "max 100000", {"device": "gpu"}, 4),
+        (16, "max 100000", {"device": "cpu"}, 2),
+        (64, "max 100000", {"device": "gpu"}, 8),
+        (64, "350000 100000", {"device": "gpu"}, 1),
+        (64, "max 100000", {"device": "gpu", "threads": 3}, 1),
+    ],
+)
+def test_workers_suit_the_cores_or_a_containers_quota(
+    tmp_path, monkeypatch, cores, quota, settings, expected
+):
+    (tmp_path / "cpu.max").write_text(quota + "\n")
+    monkeypatch.setattr("tilepipe.tuning._CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    assert local_workers(Run(**settings)) == expected

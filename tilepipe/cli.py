@@ -15,15 +15,18 @@ from tilepipe import __version__, commands
 from tilepipe.errors import TilepipeError
 from tilepipe.tuning import tune_interpreter
 
+_RESUMING = "run", "warp", "demo"
+
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a × must not end a job in an ASCII locale
-    code = 0
+    code, resumes = 0, False
     try:
         tune_interpreter()
         options = _parser().parse_args(arguments)
+        resumes = options.resumes
         options.command(options)
     except TilepipeError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -31,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except BaseException as error:
         if not _was_interrupted(error):
             raise
-        print("Stopped. Run the same command again to resume.", file=sys.stderr)
+        print("Stopped." + " Run the same command again to resume." * resumes, file=sys.stderr)
         code = 1
     with suppress(BrokenPipeError):
         sys.stdout.flush()
@@ -55,5 +58,5 @@ def _parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{commands.__name__}.{name}")
         command = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(command=module.main)
+        command.set_defaults(command=module.main, resumes=name in _RESUMING)
     return parser

@@ -4,9 +4,7 @@ import json
 import math
 import os
 import re
-import secrets
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 from textwrap import shorten
 
@@ -67,7 +65,7 @@ def starter_config(
     entries = [{"path": place, "crs": source_crs, "member": member} for place in places]
     job = {"sources": entries, "target": {"crs": crs or 4326}}
     sources = parse_config(job, name="init", needs_outputs=False).sources
-    with closing(Scratch(None, secrets.token_hex(4))) as scratch:
+    with Scratch.passing() as scratch:
         try:
             found = [each.rasters for each in find_all(sources, scratch)]
         except TilepipeError as error:

@@ -92,7 +92,7 @@ Resources:
   MembersToMembers:
     Type: AWS::EC2::SecurityGroupIngress
     Properties:
-      Description: The scheduler, and a port for each GPU's worker
+      Description: The scheduler, and a port for each worker process
       GroupId: !Ref Members
       SourceSecurityGroupId: !Ref Members
       IpProtocol: tcp

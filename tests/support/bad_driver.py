@@ -3,9 +3,7 @@
 Each takes a function that sets attributes: pytest's in this process, `setattr` in a worker's.
 """
 
-import ctypes
 import itertools
-import os
 import resource
 import signal
 import time
@@ -88,10 +86,7 @@ def stops_in(patch, call, how, after=0, once=None):
             if once:
                 Path(once).touch()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            if how == "hang":
-                time.sleep(1000)
-            ctypes.CDLL(None).signal(signal.Signals[how].value, None)  # PoCL's LLVM catches some
-            os.kill(os.getpid(), signal.Signals[how])
+            time.sleep(1000) if how == "hang" else signal.raise_signal(signal.Signals[how])
         return original(*arguments, **options)
 
     patch(owner, call, stop)

@@ -8,7 +8,6 @@ import secrets
 import tarfile
 import zipfile
 import zlib
-from contextlib import closing
 from typing import NamedTuple
 
 import inflate64
@@ -45,13 +44,13 @@ class Loaded(NamedTuple):
 
 
 def find(source):
-    with closing(Scratch(None, secrets.token_hex(4))) as scratch:
+    with Scratch.passing() as scratch:
         return find_rasters(parse_config(job(source)).sources[0], scratch)
 
 
 def load(source, meanwhile=lambda: None):
     """Every raster of a source, read whole. `meanwhile` runs between planning and reading."""
-    with closing(Scratch(None, secrets.token_hex(4))) as scratch, listening() as notices:
+    with Scratch.passing() as scratch, listening() as notices:
         rasters, skipped = find_rasters(parse_config(job(source)).sources[0], scratch)
         meanwhile()
         heights = [void(raster.grid.window.shape) for raster in rasters]

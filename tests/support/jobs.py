@@ -1,10 +1,8 @@
 """Run jobs: by the command, in this process, or without a cluster at all."""
 
 import json
-import secrets
 import subprocess
 import sys
-from contextlib import closing
 from functools import partial
 
 from tilepipe.config import parse_config
@@ -43,13 +41,13 @@ def run(folder, config, overwrite=False):
 
 
 def plan(config):
-    with closing(Scratch(None, secrets.token_hex(4))) as scratch:
+    with Scratch.passing() as scratch:
         return make_plan(parse_config(config), scratch)
 
 
 def warp(config, backend=None):
     """The heights and the grid that a job would write."""
-    with closing(Scratch(None, secrets.token_hex(4))) as scratch:
+    with Scratch.passing() as scratch:
         planned = make_plan(parse_config(config), scratch)
         whole, read = planned.surface.grid.window, partial(read_window, scratch)
         heights = void(whole.shape)

@@ -19,8 +19,11 @@ def local_workers(run: Run) -> int:
     """With one GPU, if there is any."""
     if run.workers or run.threads or run.memory_limit:  # each worker would get this much
         return run.workers or 1
-    cores = usable_cores()
-    feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * might_have_device(run.device)
+    return processes_for(usable_cores(), has_device=might_have_device(run.device))
+
+
+def processes_for(cores: int, *, has_device: bool) -> int:
+    feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * has_device
     return max(cores // _CORES_PER_PROCESS, feeders, 1)
 
 

@@ -16,6 +16,7 @@ from distributed.system import MEMORY_LIMIT
 
 from tilepipe.cluster.dashboard import add_dashboard
 from tilepipe.cluster.network import Tls
+from tilepipe.cluster.processes import processes_for
 from tilepipe.cluster.supervisor import WorkerProcess
 from tilepipe.cluster.worker import DASK_SETTINGS
 from tilepipe.devices.choice import DEVICE_TIMEOUT
@@ -83,7 +84,7 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
                 f"--device {options.device}: this machine has none. Install its OpenCL driver, "
                 "check CUDA_VISIBLE_DEVICES, or leave --device out to use the CPU."
             )
-        count = options.nworkers or devices or 1
+        count = options.nworkers or _default_processes(options, devices)
         processes += [start() for _ in range(count - 1)]
         threads = options.nthreads or max(CPU_COUNT // count, 1)
         _say(f"Devices: {devices}. Processes: {count}. Threads in each: {threads}.")
@@ -99,6 +100,14 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
             }
             process.join(settings)
         _attend(processes)
+
+
+def _default_processes(options: Namespace, devices: int) -> int:
+    """As many for each device. Sizes that the user gives are for one process on each."""
+    least = devices or 1
+    if options.nthreads or options.memory_limit:
+        return least
+    return -(-processes_for(CPU_COUNT, has_device=devices > 0) // least) * least
 
 
 async def _knock(scheduler: str, security: Security) -> None:

@@ -3,7 +3,7 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tilepipe import gdalwarp
@@ -55,7 +55,6 @@ def _run(line: gdalwarp.CommandLine, data: dict[str, Any], warnings: list[str]) 
 @contextmanager
 def _first_raster(data: dict[str, Any]) -> Iterator["Raster"]:
     """The first on the command line. A job that is planned meanwhile does not search again."""
-    import secrets
 
     from tilepipe.config import parse_config
     from tilepipe.sources.discover import found_ahead
@@ -64,7 +63,7 @@ def _first_raster(data: dict[str, Any]) -> Iterator["Raster"]:
     # Any CRS will do to have the sources validated.
     draft = parse_config(data | {"target": {"crs": 4326}}, name="tilepipe warp")
     with ExitStack() as stack:
-        with before_start(), closing(Scratch(None, secrets.token_hex(4))) as scratch:
+        with before_start(), Scratch.passing() as scratch:
             found = stack.enter_context(found_ahead(draft.sources[-1], scratch, draft.outputs))
         yield found.rasters[0]
 

@@ -30,7 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="auto",
         help="the devices to start processes for; default: GPUs if there are any",
     )
-    parser.add_argument("--nworkers", type=network.count, help="default: one for each device")
+    parser.add_argument(
+        "--nworkers", type=network.count, help="default: from the devices and the cores"
+    )
     parser.add_argument("--nthreads", type=network.count, help="for each; default: its share")
     parser.add_argument("--memory-limit", metavar="SIZE", help="for each; default: its share")
     network.add_security_arguments(parser)

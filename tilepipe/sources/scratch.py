@@ -5,7 +5,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from tilepipe.locks import locked
@@ -31,6 +31,11 @@ class Scratch:
                 if not (marker := self._folder / "identity").exists():
                     marker.write_text(secrets.token_hex(8))
                 self.identity = marker.read_text()  # the same for all who share the folder
+
+    @classmethod
+    def passing(cls) -> "closing[Scratch]":
+        """For looking at sources outside a run."""
+        return closing(cls(None, secrets.token_hex(4)))
 
     def close(self) -> None:
         self._in_use.close()
