@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import rasterio
@@ -10,7 +11,7 @@ from rasterio.errors import WindowError
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
-from benchmarks.peers import build_vrt, member
+from benchmarks.peers import unzipped
 from tests.support import oracle
 from tests.support.rasters import open_zarr, write_raster
 from tilepipe.grid import Grid
@@ -23,11 +24,11 @@ class Witness:
     """GDAL's exact warp of seeded windows, its filter widths pinned as in the tests."""
 
     def __init__(self, archives, result, folder):
-        sources = [f"/vsizip/{archive}/{member(archive)}" for archive in archives]
         self.samples = []
         random = np.random.default_rng(0)
         with (
-            rasterio.open(build_vrt(folder / "witness.vrt", sources)) as source,
+            TemporaryDirectory(dir=folder) as sources,
+            rasterio.open(unzipped(archives, Path(sources))) as source,
             rasterio.open(result) as ours,
         ):
             while len(self.samples) < _WINDOWS:

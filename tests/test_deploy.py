@@ -80,7 +80,7 @@ def test_the_command_lines_make_a_cluster_that_does_the_job(
     else:
         tiff = write_raster(tmp_path / "a.tif", hills(60, 60))
         bucket.put("downloads/a.zip", write_zip(tmp_path / "a.zip", {"a.tif": tiff}))
-    ports = {str(number): free_port() for number in range(8786, 8790)}
+    ports = {str(number): free_port() for number in range(8785, 8790)}
 
     def here(text):
         text = re.sub(r"0\.0\.0\.0|(?<=//)scheduler", "127.0.0.1", text)
@@ -103,7 +103,7 @@ def test_the_command_lines_make_a_cluster_that_does_the_job(
         worker = stack.enter_context(running(*TILEPIPE, *by_command["worker"]))
         result = command(*by_command["run"], cwd=tmp_path)
         assert result.returncode == 0, result.stderr
-        for probed in [ports["8787"]] + [ports["8789"]] * (platform is kubernetes):
+        for probed in [ports["8787"]] + [ports["8785"]] * (platform is kubernetes):
             assert urlopen(f"http://127.0.0.1:{probed}/health").read() == b"ok"
         worker.terminate()
         assert worker.wait(30) == 0

@@ -32,7 +32,7 @@ spec:
             - tls://scheduler:8786
             - --device=gpu
             - --port=8788
-            - --dashboard-address=0.0.0.0:8787
+            - --dashboard-address=0.0.0.0:8785
             - --tls-ca-file=/tls/cert.pem
             - --tls-cert=/tls/cert.pem
             - --tls-key=/tls/key.pem
@@ -40,7 +40,7 @@ spec:
             - secretRef: {name: tilepipe-storage, optional: true}
           ports:
             - {name: dask, containerPort: 8788}
-            - {name: http, containerPort: 8787}
+            - {name: http, containerPort: 8785}
           startupProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
@@ -92,7 +92,7 @@ spec:
             - tls://scheduler:8786
             - --device=cpu
             - --port=8788
-            - --dashboard-address=0.0.0.0:8787
+            - --dashboard-address=0.0.0.0:8785
             - --tls-ca-file=/tls/cert.pem
             - --tls-cert=/tls/cert.pem
             - --tls-key=/tls/key.pem
@@ -100,7 +100,7 @@ spec:
             - secretRef: {name: tilepipe-storage, optional: true}
           ports:
             - {name: dask, containerPort: 8788}
-            - {name: http, containerPort: 8787}
+            - {name: http, containerPort: 8785}
           startupProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
