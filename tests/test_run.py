@@ -176,4 +176,15 @@ def test_workers_suit_the_cores_or_a_containers_quota(
     (tmp_path / "cpu.max").write_text(quota + "\n")
     monkeypatch.setattr("tilepipe.tuning._CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr("tilepipe.cluster.processes.usable_memory", lambda: 64 << 30)
     assert local_workers(Run(**settings)) == expected
+
+
+@pytest.mark.parametrize(("gibibytes", "expected"), [(1, 1), (4, 2)])
+def test_many_cores_do_not_spread_little_memory_too_thin(
+    tmp_path, monkeypatch, gibibytes, expected
+):
+    (tmp_path / "memory.max").write_text(f"{gibibytes << 30}\n")
+    monkeypatch.setattr("tilepipe.tuning._MEMORY_QUOTA", tmp_path / "memory.max")
+    monkeypatch.setattr("tilepipe.cluster.processes.usable_cores", lambda: 64)
+    assert local_workers(Run(device="gpu")) == expected

@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as glibc numbers them
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # a container's
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")  # these two are a container's
+_MEMORY_QUOTA = Path("/sys/fs/cgroup/memory.max")
 
 
 def tune_interpreter() -> None:
@@ -40,3 +41,11 @@ def usable_cores() -> int:
         quota, period = map(int, _CPU_QUOTA.read_text().split())
         cores = min(cores, -(-quota // period))
     return cores
+
+
+def usable_memory() -> int:
+    """In bytes, and likewise."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # no quota
+        memory = min(memory, int(_MEMORY_QUOTA.read_text()))
+    return memory

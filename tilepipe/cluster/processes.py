@@ -8,23 +8,24 @@ from tilepipe.cluster.supervisor import WorkerProcess
 from tilepipe.config import Config, Run
 from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
-from tilepipe.tuning import usable_cores
+from tilepipe.tuning import usable_cores, usable_memory
 
 # Past these, threads queue for the GIL. Those that feed a device hold it for more of their time.
 _CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
 _MOST_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
+_BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
 
 def local_workers(run: Run) -> int:
     """With one GPU, if there is any."""
     if run.workers or run.threads or run.memory_limit:  # each worker would get this much
         return run.workers or 1
-    return processes_for(usable_cores(), has_device=might_have_device(run.device))
+    return processes_for(usable_cores(), usable_memory(), has_device=might_have_device(run.device))
 
 
-def processes_for(cores: int, *, has_device: bool) -> int:
+def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
     feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * has_device
-    return max(cores // _CORES_PER_PROCESS, feeders, 1)
+    return max(min(max(cores // _CORES_PER_PROCESS, feeders), memory // _BYTES_PER_PROCESS), 1)
 
 
 class WorkerProcesses:

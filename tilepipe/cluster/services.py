@@ -107,7 +107,7 @@ def _default_processes(options: Namespace, devices: int) -> int:
     least = devices or 1
     if options.nthreads or options.memory_limit:
         return least
-    return -(-processes_for(CPU_COUNT, has_device=devices > 0) // least) * least
+    return -(-processes_for(CPU_COUNT, MEMORY_LIMIT, has_device=devices > 0) // least) * least
 
 
 async def _knock(scheduler: str, security: Security) -> None:
