@@ -52,6 +52,13 @@ def test_another_jobs_output_is_not_replaced_unasked_nor_read(folder):
     assert jobs.plan(job(folder, outputs_in(folder))).layers[0].name.endswith("a.bil")
 
 
+def test_replacing_what_was_left_out_is_told(folder):
+    report = run(folder, job("a.*", "a.tif", resampling="cubic"), overwrite=True)
+    assert [text.partition(",")[0] for text in report["warnings"]] == [
+        f"{folder}/a.tif: it lies among the sources"
+    ]
+
+
 def test_through_a_link(folder):
     (link := folder.with_name("link")).symlink_to(folder)
     assert len(jobs.plan(job(link, outputs_in(folder))).layers) == 1

@@ -12,14 +12,15 @@ from tilepipe.notices import listening
 from tilepipe.outputs.claim import claimed
 from tilepipe.outputs.formats import make_writer
 from tilepipe.outputs.ledger import Ledger
-from tilepipe.outputs.place import refuse_if_source, refuse_if_taken, refuse_if_too_large
+from tilepipe.outputs.place import refuse_if_source, refuse_if_taken, refuse_if_too_large, resolved
 from tilepipe.outputs.staging import Staging
 from tilepipe.outputs.writer import Writer
 from tilepipe.planning.chunk import Chunk
 from tilepipe.planning.job import Plan, make_plan
+from tilepipe.sources.discover import OWN_OUTPUT
 from tilepipe.sources.raster import File, Raster
 from tilepipe.sources.scratch import Scratch
-from tilepipe.storage import changed
+from tilepipe.storage import Location, changed
 from tilepipe.tally import Tally
 
 _CONCURRENT_STATS = 32
@@ -49,6 +50,11 @@ def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Work]
     refuse_sources_as_outputs(plan, writers)
     for writer in writers:
         look_at(writer, work, overwrite)
+        if overwrite and work.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
+            warnings.append(
+                f"{writer.location}: it lies among the sources, but is replaced without being "
+                "read. If its heights are wanted, stop now and write the output elsewhere."
+            )
 
     with ExitStack() as stack:
         squares = [chunk.square for chunk in plan.chunks]
@@ -70,6 +76,12 @@ def refuse_sources_as_outputs(plan: Plan, writers: Iterable[Writer]) -> None:
     sources = {file.location for file in _used(plan) | files_of(plan.unused)}
     for writer in writers:
         refuse_if_source(writer.location, sources)
+
+
+def _is_left_out(output: Location, plan: Plan) -> bool:
+    """Another job may have made it to be a source: nothing in it says which."""
+    paths = (path for path, reason in plan.skipped if reason == OWN_OUTPUT)
+    return any(resolved(Location(path)).startswith(resolved(output)) for path in paths)
 
 
 def _used(plan: Plan) -> set[File]:

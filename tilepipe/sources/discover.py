@@ -26,6 +26,7 @@ from tilepipe.sources.rules import rule_for, uncompressed
 from tilepipe.sources.scratch import Scratch
 from tilepipe.storage import Stat
 
+OWN_OUTPUT = "an output of this job"  # why a file is skipped
 _PAPER_BYTES = 1 << 20  # a larger file of no known kind is more likely data than a readme
 
 _T = TypeVar("_T")
@@ -124,7 +125,7 @@ def _gathered(source: Source, listing: Listing, hauls: Sequence[_Haul]) -> Found
     rasters = [raster for haul in hauls for raster in haul.rasters]
     used = {str(file) for raster in rasters for file in raster.files}
     skips = [skip for haul in hauls for skip in haul.skips if skip.file not in used]
-    skips += [_Skip(str(file), "an output of this job") for file in listing.left_out]
+    skips += [_Skip(str(file), OWN_OUTPUT) for file in listing.left_out]
     if not rasters:
         raise _nothing_found(listing, skips, source)
 
