@@ -1,6 +1,7 @@
 """Hold a benchmark's results against GDAL's pixels."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from itertools import pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -65,6 +66,24 @@ class Witness:
             oracle.assert_within_tolerance(heights, truth.heights, truth.relief, "lanczos")
             if truth.clear.sum() > 100:
                 oracle.assert_within_tolerance(heights, gdal, truth.relief, "lanczos", truth.clear)
+        if Path(result).suffix != ".zarr":
+            self._check_overviews(result)
+
+    def _check_overviews(self, result):
+        """Above each window, every level is the mean of the one beneath it."""
+        with ExitStack() as stack:
+            levels = [stack.enter_context(rasterio.open(result))]
+            for level in range(len(levels[0].overviews(1))):
+                levels.append(stack.enter_context(rasterio.open(result, overview_level=level)))
+            for (window, _, _), (level, (fine, coarse)) in product(
+                self.samples, enumerate(pairwise(levels), 1)
+            ):
+                corner = np.array([window.row_off, window.col_off]) >> level
+                top, left = np.minimum(corner, np.array(fine.shape) // 2 - 16).tolist()
+                fours = fine.read(1, window=Window(2 * left, 2 * top, 32, 32), masked=True)
+                means = fours.astype(float).reshape(16, 2, 16, 2).mean(axis=(1, 3)).filled(np.nan)
+                given = coarse.read(1, window=Window(left, top, 16, 16))
+                np.testing.assert_allclose(given, means, rtol=1e-6, atol=1e-5)
 
 
 def against_peer(ours, theirs):

@@ -11,6 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+if __name__ == "__main__":
+    sys.modules["boto3"] = None  # rasterio would import it, as no gdalwarp does
+
 import rasterio
 import rasterio.errors
 import rasterio.shutil

@@ -124,6 +124,7 @@ def measure(name, job, sources, options):
                 facts = against_peer(ours, output) if not runs[contender] else runs[contender][0][1]
                 if contender in GDAL:
                     assert facts["same grid"] and facts["voids differ"] < 1e-3, facts
+                    assert facts["median m"] < 0.05, facts
             else:
                 timing, output, report = run_tilepipe(contender, job, archives, folder)
                 witness.check(output)
@@ -166,6 +167,8 @@ def measure(name, job, sources, options):
             repeat(best := min(ways, key=lambda way: runs[way][0][0]))
             results |= {way: show(way) for way in ways}
             compare(results["tilepipe"], results[best])
+        elif "cpu" in results:
+            compare(results["tilepipe"], results["cpu"])
 
 
 def compare(ours, baseline):

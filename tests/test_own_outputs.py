@@ -52,11 +52,11 @@ def test_another_jobs_output_is_not_replaced_unasked_nor_read(folder):
     assert jobs.plan(job(folder, outputs_in(folder))).layers[0].name.endswith("a.bil")
 
 
-def test_replacing_what_was_left_out_is_told(folder):
-    report = run(folder, job("a.*", "a.tif", resampling="cubic"), overwrite=True)
-    assert [text.partition(",")[0] for text in report["warnings"]] == [
-        f"{folder}/a.tif: it lies among the sources"
-    ]
+def test_another_jobs_output_may_be_meant_as_a_source_so_it_is_never_replaced(folder):
+    before = (folder / "a.tif").read_bytes()
+    with pytest.raises(Refused, match=r"a\.tif: it is another job's output, and lies among"):
+        run(folder, job("a.*", "a.tif", resampling="cubic"), overwrite=True)
+    assert (folder / "a.tif").read_bytes() == before
 
 
 def test_through_a_link(folder):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tilepipe.config import Config
+from tilepipe.errors import Refused
 from tilepipe.fingerprint import fingerprint
 from tilepipe.notices import listening
 from tilepipe.outputs.claim import claimed
@@ -51,9 +52,9 @@ def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Work]
     for writer in writers:
         look_at(writer, work, overwrite)
         if overwrite and work.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
-            warnings.append(
-                f"{writer.location}: it lies among the sources, but is replaced without being "
-                "read. If its heights are wanted, stop now and write the output elsewhere."
+            raise Refused(
+                f"{writer.location}: it is another job's output, and lies among the sources. "
+                "If its heights are wanted, write this job elsewhere. If not, delete it."
             )
 
     with ExitStack() as stack:
