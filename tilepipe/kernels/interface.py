@@ -28,6 +28,7 @@ class Mesh:
     shift: int  # a cell has 2 ** shift pixels a side
     origins: NDArray[np.int32]  # [cell row, cell column, x | y]
     terms: NDArray[np.float32]  # [cell row, cell column, x | y, a | b | c | d]
+    margin: int = 0  # if known, how far from its cell's origin a pixel may read
 
 
 class Axis(NamedTuple):

@@ -1,13 +1,16 @@
 """Source positions for a block of the target, as a mesh that is refined until it is right.
 
-Blocks are fixed squares of the target grid, and each is worked out alone: nothing here knows
-about chunks, which is why pixels do not depend on their size.
+Blocks are fixed squares of the target grid, as are the districts that group them: nothing here
+knows about chunks, which is why pixels do not depend on their size.
 """
 
 import math
+from dataclasses import replace
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilepipe.grid import NOWHERE, Floats, Window
 from tilepipe.kernels.interface import FAR, Axes, Mesh
@@ -19,54 +22,87 @@ from tilepipe.warp.projection import wrapped
 BLOCK = 512
 _DISTRICT = 4 * BLOCK
 _COARSEST = 6  # cells of 2 ** 6 pixels
+_FINEST_DISTRICT = 4
 _TOLERANCE = 0.0004  # source pixels; of the promised 0.001, the rest is left for float32
 _LONGEST_CELL = 512  # source pixels; float32 offsets resolve 0.00006 here
 
 
+class _District(NamedTuple):
+    """What holds for a fixed square of blocks. Asking of many takes little longer than of one."""
+
+    is_separable: bool = False
+    mesh: Mesh | None = None  # if one coarse mesh serves it all
+
+
 def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
-    is_straight = _is_straight(layer.bare, next(block.squares(_DISTRICT)))
-    if is_straight and (axes := separate(layer, block, method)):
+    square = next(block.squares(_DISTRICT))
+    district = _district(layer.bare, square, method)
+    if district.is_separable and (axes := separate(layer, block, method)):
         return axes
-    shift = _COARSEST
-    nodes = _nodes(layer, block, shift)
-    if is_separable(layer, block, nodes, 1 << shift) and (axes := separate(layer, block, method)):
+    if (whole := district.mesh) and square & block == block:
+        cells = block.relative_to(square).coarsened(1 << whole.shift).slices(NOWHERE)
+        return Mesh(
+            whole.shift, whole.origins[cells].copy(), whole.terms[cells].copy(), whole.margin
+        )
+    nodes = _nodes(layer, block, _COARSEST)
+    if is_separable(layer, block, nodes, 1 << _COARSEST) and (
+        axes := separate(layer, block, method)
+    ):
         return axes
-    if _laps_the_globe(layer, block, 1 << shift):
-        return _pixel_mesh(layer, block, method)
-    while halvings := _halvings_needed(nodes):
-        shift -= halvings
-        if shift < 1:
-            return _pixel_mesh(layer, block, method)
-        nodes = _interpolated(nodes, halvings) if _is_cubic(nodes) else _nodes(layer, block, shift)
-    corner, right, below = nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, :-1]
-    twist = nodes[1:, 1:] - right - below + corner
-    step = 1 << shift
-    return _mesh(shift, corner, (right - corner) / step, (below - corner) / step, twist / step**2)
+    return _refined(layer, block, nodes, 1) or _pixel_mesh(layer, block, method)
 
 
 def mesh_reach(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
     """The source pixels that `part` of a block may need."""
-    cells = part.coarsened(1 << mesh.shift)
-    rows, cols = cells.slices(NOWHERE)
-    step = 1 << mesh.shift
-    a, b, c, d = np.moveaxis(mesh.terms[rows, cols].astype(np.float64), -1, 0)
-    slopes = np.abs(b) + np.abs(c) + np.abs(d) * 2 * step
-    centres = mesh.origins[rows, cols] + a + (b + c) * (step / 2)
-    # Both sums overestimate, the second by enough to cover easing and the home pixel's nudge.
-    radii = slopes * (step / 2)
-    if not method.is_box:
-        radii += method.radius * np.clip(np.hypot(b, c) + np.abs(d) * 2 * step + 0.1, 1, MAX_WIDTH)
-    low, high = centres - radii - 2, centres + radii + 2
+    cells = part.coarsened(1 << mesh.shift).slices(NOWHERE)
+    if mesh.margin:
+        x, y = mesh.origins[cells].T
+        return Window(int(x.min()), int(y.min()), int(x.max()), int(y.max())).grown(mesh.margin)
+    centres, radii = _spreads(mesh.shift, mesh.terms[cells], method)
+    centres += mesh.origins[cells]
+    low, high = centres - radii, centres + radii
     useful = (high[..., 1] > layer.extent.top) & (low[..., 1] < layer.extent.bottom)
     if not useful.any():
         return NOWHERE
     return Window.around(*low[useful].min(axis=0), *high[useful].max(axis=0))
 
 
-@lru_cache(maxsize=1024)
-def _is_straight(layer: Layer, district: Window) -> bool:
-    """Asking for many blocks at once takes little longer than for one."""
-    return is_separable(layer, district, _nodes(layer, district, _COARSEST), 1 << _COARSEST)
+def _spreads(shift: int, terms: NDArray[np.float32], method: Method) -> tuple[Floats, Floats]:
+    """Each cell's centre, from its origin, and how far from that its pixels may read."""
+    step = 1 << shift
+    a, b, c, d = np.moveaxis(terms.astype(np.float64), -1, 0)
+    # Both sums overestimate, the second by enough to cover easing and the home pixel's nudge.
+    radii = (np.abs(b) + np.abs(c) + np.abs(d) * 2 * step) * (step / 2)
+    if not method.is_box:
+        radii += method.radius * np.clip(np.hypot(b, c) + np.abs(d) * 2 * step + 0.1, 1, MAX_WIDTH)
+    return a + (b + c) * (step / 2), radii + 2
+
+
+@lru_cache(maxsize=64)
+def _district(layer: Layer, square: Window, method: Method) -> _District:
+    nodes = _nodes(layer, square, _COARSEST)
+    if is_separable(layer, square, nodes, 1 << _COARSEST):
+        return _District(is_separable=True)
+    if not (mesh := _refined(layer, square, nodes, _FINEST_DISTRICT)) or mesh.origins.min() == -FAR:
+        return _District()
+    centres, radii = _spreads(mesh.shift, mesh.terms, method)
+    return _District(mesh=replace(mesh, margin=math.ceil((np.abs(centres) + radii).max())))
+
+
+def _refined(layer: Layer, area: Window, nodes: Floats, finest: int) -> Mesh | None:
+    """From the coarsest nodes. None if it would need cells of less than 2 ** `finest` pixels."""
+    shift = _COARSEST
+    if _laps_the_globe(layer, area, 1 << shift):
+        return None
+    while halvings := _halvings_needed(nodes):
+        shift -= halvings
+        if shift < finest:
+            return None
+        nodes = _interpolated(nodes, halvings) if _is_cubic(nodes) else _nodes(layer, area, shift)
+    corner, right, below = nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, :-1]
+    twist = nodes[1:, 1:] - right - below + corner
+    step = 1 << shift
+    return _mesh(shift, corner, (right - corner) / step, (below - corner) / step, twist / step**2)
 
 
 def _positions(layer: Layer, u: Floats, v: Floats) -> Floats:
