@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+from benchmarks import chart
 from tests.support.rasters import hills, north_up, read_tiff, write_raster, write_zip
 from tests.support.terrain import tile_bytes
 from tilepipe import gdalwarp
@@ -177,3 +178,8 @@ def test_the_commands_around_a_run_and_then_python(folder, monkeypatch):
     monkeypatch.chdir(folder / "demo")
     exec(blocks("python.md", "python")[0], {})
     assert np.isfinite(read_tiff("out/utm.tif")).any()
+
+
+def test_the_chart_shows_the_table():
+    assert chart.CHART.read_text() == chart.chart()
+    assert chart.chart().count("s gdalwarp") == 5
