@@ -27,7 +27,7 @@ def timed(words, cores=None, environment=None):
     process = psutil.Popen(
         [str(word) for word in words],
         stdout=subprocess.DEVNULL,
-        env=os.environ | (environment or {}),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | (environment or {}),
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
     )
     peak, ended = 0, threading.Event()
