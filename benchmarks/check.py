@@ -15,7 +15,7 @@ from rasterio.windows import Window
 from benchmarks.peers import unzipped
 from tests.support import oracle
 from tests.support.rasters import open_zarr, write_raster
-from tilepipe.grid import Grid
+from tilepipe.core.grid import Grid
 
 _SIDE = 128
 _WINDOWS = 12

@@ -18,13 +18,13 @@ import numpy as np
 from pyproj import CRS
 
 from benchmarks.timing import hardware
-from tilepipe.cluster import tasks
+from tilepipe.commit import encode
 from tilepipe.config import parse_config
-from tilepipe.head_start import HeadStart
-from tilepipe.outputs import encode
-from tilepipe.progress import Progress
+from tilepipe.core.process_setup import tune_interpreter
+from tilepipe.execution import tasks
+from tilepipe.execution.prefetch import HeadStart
+from tilepipe.execution.progress import Progress
 from tilepipe.runner import run_job
-from tilepipe.tuning import tune_interpreter
 
 SIDE, PER_DEGREE, ACROSS = 10812, 10800, 50
 BEGAN = time.monotonic()

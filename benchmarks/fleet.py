@@ -23,7 +23,7 @@ import psutil
 from tests.support.jobs import TILEPIPE, command, job, write_config
 from tests.support.rasters import assert_same_bits, read_tiff
 from tests.support.servers import Bucket, running, wait_until
-from tilepipe.demo import write_demo
+from tilepipe.cli.demo import write_demo
 
 HUB = "10.87.0.1"
 TARGET = {"resolution": 30, "resampling": "lanczos"}

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.timing import hardware, timed
-from tilepipe.demo import write_tile
+from tilepipe.cli.demo import write_tile
 
 LIMIT = 3 * 10**9
 # All inland, so that each tile is as much work as the next.

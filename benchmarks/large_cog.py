@@ -17,8 +17,8 @@ from rio_cogeo.cogeo import cog_validate
 from tests.support.jobs import job, plan, run
 from tests.support.rasters import hills, north_up, write_raster
 from tilepipe.config import parse_config
-from tilepipe.outputs.formats import make_writer
-from tilepipe.outputs.writer import TILE, TileIndex
+from tilepipe.formats.registry import make_writer
+from tilepipe.formats.writer import TILE, TileIndex
 
 SIDE, ZOOM = 900, 32
 

@@ -15,11 +15,11 @@ from affine import Affine
 from pyproj import CRS
 
 from tilepipe.config import parse_config
-from tilepipe.grid import Grid
-from tilepipe.planning.job import plan_rasters
+from tilepipe.core.grid import Grid
+from tilepipe.io.scratch import Scratch
+from tilepipe.planning.planner import plan_rasters
 from tilepipe.sources.discover import find_rasters
 from tilepipe.sources.raster import Raster
-from tilepipe.sources.scratch import Scratch
 
 PLACES = [(west, north) for west in range(-120, -80) for north in range(25, 50)]
 

@@ -22,7 +22,7 @@ from benchmarks.floors import floors
 from benchmarks.peers import TOOLS
 from benchmarks.timing import hardware, timed
 from tests.support.servers import Bucket, free_port, running
-from tilepipe.demo import write_tile
+from tilepipe.cli.demo import write_tile
 
 TILE = ["n43w125.zip"]
 MOSAIC = [f"n{north}w{west}.zip" for north in (42, 43, 44) for west in (123, 124, 125)]

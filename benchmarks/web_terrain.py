@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.peers import member
 from benchmarks.timing import hardware, timed
 from tests.support.terrain import WORLD, decode, tile_bytes
-from tilepipe.demo import write_tile
+from tilepipe.cli.demo import write_tile
 
 MIN_ZOOM = 8
 

@@ -48,7 +48,7 @@ def opencl():
 
 @pytest.fixture(scope="session")
 def bench():
-    from tilepipe.devices.bench import Bench
+    from tilepipe.devices.backend_pool import Bench
 
     bench = Bench()
     yield bench
@@ -57,7 +57,7 @@ def bench():
 
 @pytest.fixture(params=["cpu", "opencl"])
 def backend(request, bench):
-    from tilepipe.kernels.methods import Method
+    from tilepipe.core.methods import Method
 
     if request.param == "opencl":
         request.getfixturevalue("opencl")

@@ -19,16 +19,17 @@ from tests.support.rasters import assert_same_bits, hills, read_tiff, write_rast
 from tests.support.servers import free_port, running, wait_until
 from tests.support.tools import need
 from tests.support.web import site
-from tilepipe.cluster import crew, network, services, tasks
-from tilepipe.cluster.plugin import Installer
+from tilepipe.cli.commands import certificates
+from tilepipe.cluster import executor, network, services
+from tilepipe.cluster.device_plugin import Installer
+from tilepipe.cluster.path_checks import check_reach, samples
 from tilepipe.cluster.quarantine import remembered
-from tilepipe.cluster.reach import check_reach, samples
-from tilepipe.cluster.worker import start_worker
-from tilepipe.commands import certificates
+from tilepipe.cluster.workers.settings import start_worker
 from tilepipe.config import parse_config
-from tilepipe.devices.bench import Bench
+from tilepipe.devices.backend_pool import Bench
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.progress import Progress
+from tilepipe.execution import tasks
+from tilepipe.execution.progress import Progress
 from tilepipe.runner import run_job
 
 QUIET = ["--dashboard-address", "127.0.0.1:0"]
@@ -95,7 +96,7 @@ def scripted(folder, config, **script):
 
 
 def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch):
-    monkeypatch.setattr(crew, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(executor, "_PATIENCE_SECONDS", 0)
     cluster.wait_for(0)
     with ExitStack() as stack:
         workers = []

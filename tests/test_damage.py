@@ -19,8 +19,8 @@ from tests.support.downloads import (
 )
 from tests.support.rasters import hills, write_zip
 from tilepipe.errors import TilepipeError
-from tilepipe.sources import archives
-from tilepipe.storage import Location
+from tilepipe.io import archives
+from tilepipe.io.location import Location
 
 GROUND = quarters(hills(200, 200))
 

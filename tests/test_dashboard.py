@@ -16,10 +16,10 @@ from tests.support.rasters import hills, write_raster
 from tests.support.servers import free_port, running, wait_until
 from tests.support.terrain import browser_page
 from tests.support.tools import need
+from tilepipe.cluster.dashboard import feed
 from tilepipe.config import parse_config
-from tilepipe.dashboard import feed
 from tilepipe.errors import TilepipeError
-from tilepipe.progress import Progress
+from tilepipe.execution.progress import Progress
 from tilepipe.runner import run_job
 
 MARKUP = '<img src=x onerror="alert(1)"> & \\.tif'

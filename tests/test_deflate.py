@@ -11,12 +11,12 @@ from rio_cogeo.cogeo import cog_validate
 
 from tests.support.jobs import job, run
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster
-from tilepipe.grid import Window
-from tilepipe.kernels.context import Context, DeviceError, Turn
-from tilepipe.kernels.cpu import CpuBackend
-from tilepipe.kernels.deflate import Deflater
+from tilepipe.core.grid import Window
+from tilepipe.core.output_spec import Surface
+from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.kernels.levels import Levels
-from tilepipe.surface import Surface
+from tilepipe.kernels.opencl.context import Context, DeviceError, Turn
+from tilepipe.kernels.opencl.deflate import Deflater
 
 SHAPE = 512, 512
 

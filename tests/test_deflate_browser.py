@@ -11,10 +11,10 @@ import pytest
 from tests.support.rasters import hills
 from tests.support.terrain import browser_page
 from tests.support.tools import need
-from tilepipe.grid import Window
-from tilepipe.kernels.context import Context
-from tilepipe.kernels.deflate import Deflater
+from tilepipe.core.grid import Window
 from tilepipe.kernels.levels import Levels
+from tilepipe.kernels.opencl.context import Context
+from tilepipe.kernels.opencl.deflate import Deflater
 
 SHAPE = 512, 512
 NODATA = -9999

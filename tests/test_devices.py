@@ -14,8 +14,8 @@ from tests.support.jobs import job, warp
 from tests.support.rasters import hills, write_raster
 from tests.support.servers import running
 from tests.support.tools import need
+from tilepipe.core.methods import Method
 from tilepipe.devices.lock import DeviceLock, take_seat
-from tilepipe.kernels.methods import Method
 from tilepipe.sources import read
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def test_the_lock_holds_between_processes_and_dies_with_its_holder(tmp_path):
 
 
 def test_sources_are_read_outside_the_lock(tmp_path, opencl, monkeypatch):
-    from tilepipe.kernels.opencl import OpenClBackend
+    from tilepipe.kernels.opencl.backend import OpenClBackend
 
     events, original = [], read._read
 

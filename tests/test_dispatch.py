@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.downloads import find, write_as
 from tests.support.rasters import hills, write_zip
-from tilepipe.grid import Window
-from tilepipe.planning.dispatch import Dispatcher
+from tilepipe.core.grid import Window
+from tilepipe.execution.dispatch import Dispatcher
 from tilepipe.sources.raster import Raster
 
 

@@ -10,16 +10,16 @@ import pytest
 from tests.support import bad_driver, oracle
 from tests.support.jobs import command, job, plan, run, warp, write_config
 from tests.support.rasters import assert_same_bits, hills, open_zarr, read_tiff, write_raster
+from tilepipe.commit.ledger import Ledger
+from tilepipe.commit.staging import Part, Staging
 from tilepipe.config import parse_config
+from tilepipe.core.methods import Method
 from tilepipe.devices import checks, reference
-from tilepipe.devices.bench import Bench
+from tilepipe.devices.backend_pool import Bench
 from tilepipe.devices.faults import DeviceFailed, Fault
-from tilepipe.kernels.cpu import CpuBackend
-from tilepipe.kernels.methods import Method
-from tilepipe.outputs.formats import make_writer
-from tilepipe.outputs.ledger import Ledger
-from tilepipe.outputs.staging import Part, Staging
-from tilepipe.outputs.writer import TILE
+from tilepipe.formats.registry import make_writer
+from tilepipe.formats.writer import TILE
+from tilepipe.kernels.cpu.backend import CpuBackend
 
 OPENCL = {"device": "opencl", "chunk_size": 512, "threads": 1}
 

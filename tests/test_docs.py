@@ -14,8 +14,7 @@ from ruamel.yaml import YAML
 from benchmarks import chart
 from tests.support.rasters import hills, north_up, read_tiff, write_raster, write_zip
 from tests.support.terrain import tile_bytes
-from tilepipe import gdalwarp
-from tilepipe.cli import _parser
+from tilepipe.cli import _parser, gdalwarp
 from tilepipe.config import Config, Output, Run, Source, Target, load_config, parse_config
 
 ROOT = Path(__file__).parents[1]

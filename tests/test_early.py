@@ -7,10 +7,11 @@ import pytest
 from tests.support.jobs import job, run, warp
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster, write_zip
 from tests.support.servers import wait_until
+from tilepipe.commit.staging import Staging
 from tilepipe.errors import TilepipeError
-from tilepipe.outputs.staging import Staging
-from tilepipe.sources import growing, streams, unpack
-from tilepipe.storage import Location
+from tilepipe.io import streams
+from tilepipe.io.location import Location
+from tilepipe.sources import partial_read, unpack
 
 ROWS, COLUMNS = 1700, 300
 
@@ -18,8 +19,8 @@ ROWS, COLUMNS = 1700, 300
 @pytest.fixture
 def config(tmp_path, monkeypatch):
     """Four chunks, one above the other."""
-    monkeypatch.setattr(growing, "SMALLEST", 0)
-    monkeypatch.setattr("tilepipe.head_start.usable_cores", lambda: 2)
+    monkeypatch.setattr(partial_read, "SMALLEST", 0)
+    monkeypatch.setattr("tilepipe.execution.prefetch.usable_cores", lambda: 2)
     raw = write_raster(tmp_path / "raw/dem.flt", hills(ROWS, COLUMNS), driver="EHdr")
     archive = write_zip(tmp_path / "dem.zip", {file.name: file for file in raw.parent.iterdir()})
     settings = {"chunk_size": 512, "threads": 2, "device": "cpu"}

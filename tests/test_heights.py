@@ -26,8 +26,8 @@ from tests.support.surfaces import (
     write_geoid,
     write_shift_grid,
 )
-from tilepipe.cluster.graph import Graph
 from tilepipe.errors import TilepipeError
+from tilepipe.execution.job_loop import Graph
 
 EGM96, EGM2008 = "us_nga_egm96_15.tif", "us_nga_egm08_25.tif"
 

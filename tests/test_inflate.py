@@ -11,12 +11,12 @@ import pytest
 
 from tests.support.jobs import job, plan
 from tests.support.rasters import hills, write_raster, write_zip
-from tilepipe import head_start
 from tilepipe.config import Run
 from tilepipe.errors import TilepipeError
-from tilepipe.head_start import HeadStart
-from tilepipe.sources import inflate, streams
-from tilepipe.sources.scratch import Scratch
+from tilepipe.execution import prefetch
+from tilepipe.execution.prefetch import HeadStart
+from tilepipe.io import inflate, streams
+from tilepipe.io.scratch import Scratch
 from tilepipe.sources.unpack import on_disk, unpack
 
 SEGMENT = 300_000
@@ -115,7 +115,7 @@ def test_members_share_the_spare_cores_and_damage_is_found(tmp_path, archives, d
     archives[0].write_bytes(content)
     damaged, *sound = rasters = plan(job(archives)).chunks[0].rasters
     with closing(Scratch(str(tmp_path), "run")) as scratch:
-        head_start._unpack_all(rasters, scratch, 9).shutdown()
+        prefetch._unpack_all(rasters, scratch, 9).shutdown()
         assert drafts
         assert [scratch.has(raster.key) for raster in rasters] == [False, True, True]
         for raster in sound:
@@ -126,7 +126,7 @@ def test_members_share_the_spare_cores_and_damage_is_found(tmp_path, archives, d
 
 
 def test_a_large_machine_unpacks_in_a_process_of_its_own(tmp_path, archives, monkeypatch):
-    monkeypatch.setattr(head_start, "usable_cores", lambda: 16)
+    monkeypatch.setattr(prefetch, "usable_cores", lambda: 16)
     rasters = plan(job(archives)).chunks[0].rasters
     with closing(Scratch(str(tmp_path), "run")) as scratch, closing(HeadStart(Run())) as start:
         start.unpack(rasters, scratch)

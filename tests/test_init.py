@@ -11,10 +11,10 @@ from ruamel.yaml import YAML
 from tests.support.jobs import command, job, warp
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe import plan
+from tilepipe.cli.init_config import starter_config
 from tilepipe.config import load_config
 from tilepipe.config.schema import json_schema
 from tilepipe.errors import TilepipeError
-from tilepipe.starter import starter_config
 
 ROOT = Path(__file__).parents[1]
 
@@ -94,7 +94,7 @@ def test_the_output_keeps_out_of_a_source_folder(tmp_path):
 def test_the_schema_takes_good_configs_and_marks_mistakes():
     jsonschema.Draft202012Validator.check_schema(schema := json_schema())
     is_valid = jsonschema.Draft202012Validator(schema).is_valid
-    for path in [*ROOT.glob("configs/*.yaml"), ROOT / "tilepipe/demo.yaml"]:
+    for path in [*ROOT.glob("configs/*.yaml"), ROOT / "tilepipe/cli/demo.yaml"]:
         assert is_valid(YAML(typ="safe").load(path)), path
     job = {"sources": "a.zip", "target": {"crs": 3857}, "outputs": [{"path": "a.tif"}]}
     assert is_valid(job | {"run": {"threads": "${THREADS}", "memory_limit": "4GB"}})

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.jobs import job, plan
 from tests.support.rasters import assert_same_bits, hills, write_zip
-from tilepipe.grid import Window
-from tilepipe.sources.mapped import copy_mapped
+from tilepipe.core.grid import Window
+from tilepipe.io.gdal.mapped import copy_mapped
+from tilepipe.io.scratch import Scratch
 from tilepipe.sources.read import read_window
-from tilepipe.sources.scratch import Scratch
 from tilepipe.sources.unpack import on_disk
 
 HEADER = (

@@ -9,10 +9,10 @@ from tests.support.jobs import job, plan, run, warp
 from tests.support.oracle import METHODS
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tests.support.surfaces import centres, heard, places, write_flat, write_surface
+from tilepipe.core.grid import Window
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import Window
-from tilepipe.kernels.cpu import CpuBackend
-from tilepipe.tally import Tally
+from tilepipe.execution.chunk_stats import Tally
+from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.warp.chunk import warp_chunk
 
 UTM = "EPSG:32632"

@@ -21,7 +21,8 @@ from tests.support.rasters import (
     write_raster,
     write_zip,
 )
-from tilepipe.outputs import cog, publish
+from tilepipe.commit import publish
+from tilepipe.formats.cog import writer
 
 UTM = {"crs": 32632}
 
@@ -150,7 +151,7 @@ def test_a_file_past_the_classic_limit_is_a_bigtiff(tmp_path, monkeypatch):
     heights = hills(600, 1100)
     source = utm_raster(tmp_path / "in.tif", heights)
     run(tmp_path, job(source, "classic.tif", **UTM))
-    monkeypatch.setattr(cog, "_CLASSIC_LIMIT", (tmp_path / "classic.tif").stat().st_size - 1)
+    monkeypatch.setattr(writer, "_CLASSIC_LIMIT", (tmp_path / "classic.tif").stat().st_size - 1)
     run(tmp_path, job(source, "big.tif", **UTM))
     for name, signature in (("classic.tif", b"II*\0"), ("big.tif", b"II+\0")):
         assert (tmp_path / name).read_bytes()[:4] == signature

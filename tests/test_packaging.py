@@ -46,7 +46,7 @@ def test_an_installed_copy_runs_the_demo(tmp_path, repository, opencl, way):
     assert installed("-c", "import tilepipe; print(tilepipe.__file__)").startswith(str(site))
     # On OpenCL, to prove that the kernels' sources came along.
     (tmp_path / "demo").mkdir()
-    config = (site / "tilepipe/demo.yaml").read_text().replace("device: auto", "device: opencl")
+    config = (site / "tilepipe/cli/demo.yaml").read_text().replace("device: auto", "device: opencl")
     (tmp_path / "demo/config.yaml").write_text(config)
     assert "(OpenCL)" in installed(site / "bin/tilepipe", "demo")
     assert (tmp_path / "demo/out/dem.tif").exists()

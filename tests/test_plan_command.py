@@ -11,10 +11,10 @@ from tests.support.rasters import hills, north_up, write_raster, write_zip
 from tilepipe import plan
 from tilepipe.config import parse_config
 from tilepipe.errors import Refused
-from tilepipe.forecast.outlook import look_ahead
-from tilepipe.forecast.text import as_text
-from tilepipe.pictures.plan_map import plan_map
-from tilepipe.progress import Progress
+from tilepipe.execution.progress import Progress
+from tilepipe.explain.plan_map import plan_map
+from tilepipe.explain.plan_summary import look_ahead
+from tilepipe.explain.plan_text import as_text
 from tilepipe.runner import run_job
 
 

@@ -10,7 +10,7 @@ from tests.support.rasters import hills, north_up, write_raster
 from tests.support.terrain import QUAD, WORLD, assert_holds, decode, open_archive, tile_bytes
 from tilepipe.config import Output, parse_config
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.progress import Progress
+from tilepipe.execution.progress import Progress
 from tilepipe.runner import run_job
 
 SMALL_CHUNKS = {"chunk_size": 512}

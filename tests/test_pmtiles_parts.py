@@ -10,17 +10,17 @@ from pmtiles.tile import zxy_to_tileid
 
 from tests.support.rasters import hills
 from tests.support.terrain import decode, open_archive, tile_bytes
-from tilepipe.grid import Window
-from tilepipe.outputs.pmtiles.archive import Archive
-from tilepipe.outputs.pmtiles.checksums import checked_contents
-from tilepipe.outputs.pmtiles.colours import Palette
-from tilepipe.outputs.pmtiles.directory import tile_ids, tile_place
-from tilepipe.outputs.pmtiles.images import encode_image
-from tilepipe.outputs.pmtiles.writer import PmtilesWriter
-from tilepipe.outputs.pyramid import Pyramid
-from tilepipe.outputs.staging import Staging
-from tilepipe.outputs.writer import TILE, TileIndex
-from tilepipe.storage import Location
+from tilepipe.commit.staging import Staging
+from tilepipe.core.grid import Window
+from tilepipe.formats.pmtiles.archive import Archive
+from tilepipe.formats.pmtiles.checksums import checked_contents
+from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.directory import tile_ids, tile_place
+from tilepipe.formats.pmtiles.images import encode_image
+from tilepipe.formats.pmtiles.writer import PmtilesWriter
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.writer import TILE, TileIndex
+from tilepipe.io.location import Location
 
 TERRARIUM = Palette("terrarium", None, 0)
 

@@ -9,8 +9,8 @@ from tests.support.jobs import job, run
 from tests.support.rasters import hills, north_up, write_raster
 from tests.support.terrain import open_archive
 from tilepipe.config import parse_config
-from tilepipe.outputs.pmtiles.colours import Palette
-from tilepipe.progress import Progress
+from tilepipe.execution.progress import Progress
+from tilepipe.formats.pmtiles.colours import Palette
 from tilepipe.verify.job import verify_job
 
 OUTPUT = {"path": "out.pmtiles", "tile_size": 256, "precision": 0.5, "fill": -7}

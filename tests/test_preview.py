@@ -6,10 +6,10 @@ from PIL import Image
 
 from tests.support.jobs import command, job, run
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
-from tilepipe.commands.preview import preview
+from tilepipe.cli.commands.preview import preview
 from tilepipe.errors import Refused
-from tilepipe.pictures.glimpse import glimpse
-from tilepipe.storage import Location
+from tilepipe.explain.thumbnail import glimpse
+from tilepipe.io.location import Location
 
 NAMES = "dem.tif", "dem.zarr", "sheets.tif"
 

@@ -9,9 +9,9 @@ from tests.support import oracle
 from tests.support.jobs import job, plan, warp
 from tests.support.oracle import METHODS, assert_within_tolerance
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
-from tilepipe.grid import Window
+from tilepipe.core.grid import Window
+from tilepipe.core.methods import Method
 from tilepipe.kernels.interface import Axes, Mesh
-from tilepipe.kernels.methods import Method
 from tilepipe.warp import chunk
 from tilepipe.warp.mesh import locate
 

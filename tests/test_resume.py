@@ -14,12 +14,12 @@ from tests.support.kills import S3, Disk, Ordeal, started, strip_job, visible, w
 from tests.support.proxy import faulty
 from tests.support.rasters import read_tiff
 from tests.support.servers import wait_until
+from tilepipe.commit import publish
+from tilepipe.commit.staging import Seed, Staging
+from tilepipe.core.grid import Window
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.grid import Window
-from tilepipe.outputs import publish
-from tilepipe.outputs.staging import Seed, Staging
-from tilepipe.outputs.writer import Span
-from tilepipe.storage import Location
+from tilepipe.formats.writer import Span
+from tilepipe.io.location import Location
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_one_command_redoes_all_damaged_work(tmp_path):
 
 def test_one_command_redoes_all_damaged_work_on_s3(tmp_path, sources, bucket, monkeypatch):
     # A large job too finds one damaged blob long before it has asked for the others.
-    monkeypatch.setattr("tilepipe.outputs.staging._CONCURRENT_REQUESTS", 1)
+    monkeypatch.setattr("tilepipe.commit.staging._CONCURRENT_REQUESTS", 1)
     run_short_of_publishing(tmp_path, config := strip_job(sources, bucket.entry("a.tif")))
     blobs = [key for key in bucket.keys() if "/blobs/" in key]  # noqa: SIM118
     assert len(blobs) > 2

@@ -23,7 +23,7 @@ from tests.support.rasters import (
 )
 from tests.support.servers import free_port, running
 from tilepipe.cluster.local import local_cluster
-from tilepipe.cluster.processes import WorkerProcesses, local_workers
+from tilepipe.cluster.workers.processes import WorkerProcesses, local_workers
 from tilepipe.config import Run, parse_config
 
 SRTM = {"resolution": 110, "align": True, "resampling": "lanczos"}
@@ -174,9 +174,9 @@ def test_workers_suit_the_cores_or_a_containers_quota(
     tmp_path, monkeypatch, cores, quota, settings, expected
 ):
     (tmp_path / "cpu.max").write_text(quota + "\n")
-    monkeypatch.setattr("tilepipe.tuning._CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr("tilepipe.core.process_setup._CPU_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
-    monkeypatch.setattr("tilepipe.cluster.processes.usable_memory", lambda: 64 << 30)
+    monkeypatch.setattr("tilepipe.cluster.workers.processes.usable_memory", lambda: 64 << 30)
     assert local_workers(Run(**settings)) == expected
 
 
@@ -185,6 +185,6 @@ def test_many_cores_do_not_spread_little_memory_too_thin(
     tmp_path, monkeypatch, gibibytes, expected
 ):
     (tmp_path / "memory.max").write_text(f"{gibibytes << 30}\n")
-    monkeypatch.setattr("tilepipe.tuning._MEMORY_QUOTA", tmp_path / "memory.max")
-    monkeypatch.setattr("tilepipe.cluster.processes.usable_cores", lambda: 64)
+    monkeypatch.setattr("tilepipe.core.process_setup._MEMORY_QUOTA", tmp_path / "memory.max")
+    monkeypatch.setattr("tilepipe.cluster.workers.processes.usable_cores", lambda: 64)
     assert local_workers(Run(device="gpu")) == expected

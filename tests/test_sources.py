@@ -30,7 +30,7 @@ from tests.support.jobs import job, plan, warp
 from tests.support.rasters import assert_same_bits, hills, write_raster, write_zip
 from tilepipe.errors import TilepipeError
 from tilepipe.notices import listening
-from tilepipe.sources import decode
+from tilepipe.sources.readers import sequential
 
 GROUND = quarters(hills(24, 30))
 
@@ -282,7 +282,7 @@ def test_xyz_with_titles_and_more_columns_but_no_words_for_heights(tmp_path):
 
 
 def test_an_ascii_grid_with_voids_as_programs_spell_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(decode, "_STRIP_PIXELS", 3)
+    monkeypatch.setattr(sequential, "_STRIP_PIXELS", 3)
     header = "ncols 3\nnrows 3\nxllcenter 5\nyllcenter 5\ncellsize 10\n"
     (tmp_path / "a.asc").write_text(header + "nan 1,5 2e1\n-nan 0 NAN\n3 null -1.#IND00")
     loaded, nan = load({"path": tmp_path, "crs": UTM}), np.nan
@@ -301,8 +301,8 @@ def test_a_sidecar_that_is_a_link_in_a_tar(tmp_path):
 
 
 def test_text_is_decoded_once_for_all_its_windows(tmp_path, monkeypatch):
-    decoded, in_place = [], decode.in_place
-    monkeypatch.setattr(decode, "in_place", lambda *it: decoded.append(in_place(*it)))
+    decoded, in_place = [], sequential.in_place
+    monkeypatch.setattr(sequential, "in_place", lambda *it: decoded.append(in_place(*it)))
     write_as(tmp_path / "a.asc", GROUND)
     config = job(tmp_path / "a.asc", run={"chunk_size": 512}, crs=UTM, resolution=0.4)
     heights, _ = warp(config)

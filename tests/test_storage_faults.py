@@ -9,11 +9,11 @@ import pytest
 from tests.support.jobs import run
 from tests.support.kills import S3, Disk, strip_job, visible, write_strip
 from tests.support.proxy import faulty
+from tilepipe.commit import publish
+from tilepipe.commit.assemble import Upload, assemble
+from tilepipe.commit.staging import Staging, Superseded
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.outputs import publish
-from tilepipe.outputs.assemble import Upload, assemble
-from tilepipe.outputs.staging import Staging, Superseded
-from tilepipe.storage import Location
+from tilepipe.io.location import Location
 
 CONTENT = bytes(range(256)) * 400
 

@@ -9,12 +9,12 @@ import pytest
 from tests.support.jobs import job, run, write_config
 from tests.support.kills import started
 from tests.support.rasters import hills, write_raster
+from tilepipe.commit import encode
 from tilepipe.config import parse_config
 from tilepipe.errors import Refused
+from tilepipe.execution.progress import Progress
 from tilepipe.kernels import levels
-from tilepipe.kernels.cpu import CpuBackend
-from tilepipe.outputs import encode
-from tilepipe.progress import Progress
+from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.verify.job import verify_job
 
 OUTPUTS = {

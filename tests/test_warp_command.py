@@ -14,9 +14,9 @@ from tests.support import oracle
 from tests.support.jobs import command, job, run, warp, write_config
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe.cli import _parser
-from tilepipe.demo import write_tile
+from tilepipe.cli.demo import write_tile
+from tilepipe.core.grid import Grid
 from tilepipe.errors import Refused
-from tilepipe.grid import Grid
 from tilepipe.sources import discover
 
 OLD_GDAL = not rasterio.env.GDALVersion.runtime().at_least("3.12")

@@ -28,7 +28,7 @@ def run(
     `config` is a YAML file's path, a dict of the same keys, or a `tilepipe.config.Config`.
     With a dask `client` the job runs on its cluster, which is left open.
     """
-    from tilepipe.progress import Progress, for_console
+    from tilepipe.execution.progress import Progress, for_console
     from tilepipe.runner import run_job
 
     job, shown = _job(config), for_console if progress else Progress
@@ -40,7 +40,7 @@ def run(
 
 def plan(config: AnyConfig) -> dict[str, Any]:
     """What `run` would do, from headers alone, as `tilepipe plan --json` prints it."""
-    from tilepipe.forecast.outlook import look_ahead
+    from tilepipe.explain.plan_summary import look_ahead
 
     return look_ahead(_job(config)).as_json()
 

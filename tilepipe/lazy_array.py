@@ -13,14 +13,14 @@ from pyproj import CRS
 from xarray import DataArray
 
 from tilepipe.config import Config
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import Grid, Heights, void
 from tilepipe.errors import Refused, before_start
-from tilepipe.fingerprint import fingerprint
-from tilepipe.grid import Grid, Heights, void
+from tilepipe.io.scratch import Scratch
+from tilepipe.model.plan import Chunk
 from tilepipe.notices import listening
-from tilepipe.planning.chunk import Chunk
-from tilepipe.planning.job import Plan, make_plan
+from tilepipe.planning.planner import Plan, make_plan
 from tilepipe.sources.read import read_window
-from tilepipe.sources.scratch import Scratch
 from tilepipe.warp.chunk import Recipe, warp_chunk
 
 _MOST_CHUNKS = 1 << 20  # each is a task, void or not
@@ -59,7 +59,7 @@ class _Warp:
     scratch_parent: str | None
 
     def __call__(self) -> Heights:
-        from tilepipe.kernels.cpu import CpuBackend
+        from tilepipe.kernels.cpu.backend import CpuBackend
 
         chunk, read = self.chunk, partial(read_window, _scratch(self.scratch_parent))
         with listening() as notices:

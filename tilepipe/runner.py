@@ -9,19 +9,19 @@ import time
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-from tilepipe.cluster.processes import WorkerProcesses
-from tilepipe.cluster.usage import Usage
+from tilepipe.cluster.workers.processes import WorkerProcesses
+from tilepipe.commit.damage import Damaged
 from tilepipe.config import Config
 from tilepipe.errors import before_start
-from tilepipe.head_start import HeadStart
-from tilepipe.outputs.damage import Damaged
-from tilepipe.progress import Progress
+from tilepipe.execution.prefetch import HeadStart
+from tilepipe.execution.progress import Progress
+from tilepipe.execution.usage import Usage
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from tilepipe.prepare import Work
-    from tilepipe.report import Report
+    from tilepipe.execution.prepare import Work
+    from tilepipe.execution.report import Report
 
 _REDOING = "Some staged work was damaged. Redoing it."
 
@@ -41,7 +41,7 @@ def run_job(
         progress.warn(_REDOING)
         work = _try(config, overwrite, progress, usage, client)
         work.warnings.insert(0, _REDOING)
-    from tilepipe.report import make_report
+    from tilepipe.execution.report import make_report
 
     for line in usage.summary():
         progress.say(line)
@@ -60,10 +60,10 @@ def _try(
         head_start = None
         if not config.run.scheduler:
             head_start = stack.enter_context(closing(HeadStart(config.run)))
-        from tilepipe.planning.dispatch import first_to_unpack
-        from tilepipe.prepare import prepare
-        from tilepipe.report import introduction
-        from tilepipe.sources.scratch import Scratch
+        from tilepipe.execution.dispatch import first_to_unpack
+        from tilepipe.execution.prepare import prepare
+        from tilepipe.execution.report import introduction
+        from tilepipe.io.scratch import Scratch
 
         name = secrets.token_hex(4)
         with before_start():

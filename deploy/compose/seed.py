@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 import s3fs
 
-from tilepipe.demo import write_demo
+from tilepipe.cli.demo import write_demo
 
 s3 = s3fs.S3FileSystem()
 s3.makedirs("demo", exist_ok=True)

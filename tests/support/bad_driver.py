@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from tilepipe.kernels.deflate import Deflater
-from tilepipe.kernels.opencl import OpenClBackend
+from tilepipe.kernels.opencl.backend import OpenClBackend
+from tilepipe.kernels.opencl.deflate import Deflater
 
 
 def for_workers(folder, *calls):

@@ -18,11 +18,11 @@ import rasterio.shutil
 from tests.support.jobs import job
 from tests.support.rasters import north_up, write_raster, write_zip
 from tilepipe.config import parse_config
-from tilepipe.grid import void
+from tilepipe.core.grid import void
+from tilepipe.io.scratch import Scratch
 from tilepipe.notices import listening
 from tilepipe.sources.discover import find_rasters
 from tilepipe.sources.read import read_window
-from tilepipe.sources.scratch import Scratch
 
 UTM = "EPSG:32632"
 DRIVERS = {"tif": "GTiff", "flt": "EHdr", "img": "HFA", "asc": "AAIGrid", "xyz": "XYZ"}

@@ -6,13 +6,13 @@ import sys
 from functools import partial
 
 from tilepipe.config import parse_config
-from tilepipe.grid import void
-from tilepipe.kernels.cpu import CpuBackend
-from tilepipe.planning.job import make_plan
-from tilepipe.progress import Progress
+from tilepipe.core.grid import void
+from tilepipe.execution.progress import Progress
+from tilepipe.io.scratch import Scratch
+from tilepipe.kernels.cpu.backend import CpuBackend
+from tilepipe.planning.planner import make_plan
 from tilepipe.runner import run_job
 from tilepipe.sources.read import read_window
-from tilepipe.sources.scratch import Scratch
 from tilepipe.warp.chunk import warp_chunk
 
 TILEPIPE = [sys.executable, "-m", "tilepipe"]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from tests.support.jobs import job, run, write_config
 from tests.support.rasters import hills, north_up, write_raster, write_zip
 from tilepipe import cli
-from tilepipe.outputs import publish
+from tilepipe.commit import publish
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The longest wait before the signal, once a moment has come.

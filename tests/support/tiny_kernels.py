@@ -10,10 +10,10 @@ import pyopencl as cl
 from tests.support.jobs import job, warp
 from tests.support.oracle import METHODS
 from tests.support.rasters import hills, write_raster
-from tilepipe.grid import Window
-from tilepipe.kernels.deflate import Deflater
+from tilepipe.core.grid import Window
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.opencl import OpenClBackend
+from tilepipe.kernels.opencl.backend import OpenClBackend
+from tilepipe.kernels.opencl.deflate import Deflater
 
 FAULTS = {"stray": "out[get_global_id(0) + 1] = 1;", "race": "out[0] = get_global_id(0);"}
 

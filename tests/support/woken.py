@@ -3,8 +3,8 @@
 import s3fs  # noqa: F401
 
 import tilepipe.cluster.execute
-import tilepipe.outputs.encode
-import tilepipe.outputs.zarr_metadata  # noqa: F401
-from tilepipe.cluster.tasks import warm_up
+import tilepipe.commit.encode
+import tilepipe.formats.zarr.metadata  # noqa: F401
+from tilepipe.execution.tasks import warm_up
 
 warm_up()

@@ -8,12 +8,12 @@ from distributed import Client
 from distributed.client import FutureCancelledError
 from distributed.comm.core import CommClosedError
 
+from tilepipe.cluster.device_plugin import Installer
 from tilepipe.cluster.local import local_cluster
 from tilepipe.cluster.network import Tls
-from tilepipe.cluster.plugin import Installer
-from tilepipe.cluster.processes import WorkerProcesses
 from tilepipe.cluster.versions import ASK_VERSION, version_mismatch
-from tilepipe.cluster.worker import quiet_dask
+from tilepipe.cluster.workers.processes import WorkerProcesses
+from tilepipe.cluster.workers.settings import quiet_dask
 from tilepipe.config import Run
 from tilepipe.errors import Refused, TilepipeError
 

@@ -6,18 +6,18 @@ from urllib.parse import urljoin
 from distributed import Client
 
 from tilepipe.cluster.connect import connect
-from tilepipe.cluster.crew import Crew
-from tilepipe.cluster.graph import Graph
-from tilepipe.cluster.grid_courier import delivering
-from tilepipe.cluster.processes import WorkerProcesses
-from tilepipe.cluster.reach import samples
-from tilepipe.cluster.tasks import Greet, Job
-from tilepipe.cluster.usage import Usage
+from tilepipe.cluster.dashboard.feed import Feed
+from tilepipe.cluster.datum_grid_plugin import delivering
+from tilepipe.cluster.executor import Crew
+from tilepipe.cluster.path_checks import samples
+from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.config import Config
-from tilepipe.dashboard.feed import Feed
+from tilepipe.execution.job_loop import Graph
+from tilepipe.execution.prepare import Work
+from tilepipe.execution.progress import Progress
+from tilepipe.execution.tasks import Greet, Job
+from tilepipe.execution.usage import Usage
 from tilepipe.notices import listening
-from tilepipe.prepare import Work
-from tilepipe.progress import Progress
 
 
 def execute(

@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 from distributed import Client, Scheduler
 from distributed.utils import LoopRunner
 
-from tilepipe import storage
-from tilepipe.cluster.dashboard import add_dashboard
+from tilepipe.cluster.dashboard.lazy import add_dashboard
 from tilepipe.cluster.network import LOOPBACK
-from tilepipe.cluster.processes import WorkerProcesses
-from tilepipe.cluster.sizing import worker_size
-from tilepipe.cluster.worker import quiet_dask, start_worker
+from tilepipe.cluster.workers.processes import WorkerProcesses
+from tilepipe.cluster.workers.settings import quiet_dask, start_worker
+from tilepipe.cluster.workers.sizing import worker_size
 from tilepipe.config import Run
-from tilepipe.devices.bench import Bench
+from tilepipe.devices.backend_pool import Bench
+from tilepipe.io import location
 
 
 async def _start_scheduler() -> Scheduler:
@@ -45,7 +45,7 @@ def local_cluster(run: Run, processes: WorkerProcesses) -> Iterator[Client]:
         threads, memory = worker_size(run, processes.complete())
         settings = {"scheduler": scheduler.address, "threads": threads, "memory": memory}
         for process in processes.started:
-            process.join(settings | {"keyring": storage.keyring})
+            process.join(settings | {"keyring": location.keyring})
         if not processes.started:
             worker = runner.run_sync(start_worker, settings, Bench())
             stack.callback(runner.run_sync, worker.close)

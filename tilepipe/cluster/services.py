@@ -14,12 +14,12 @@ from distributed import Scheduler, Security
 from distributed.comm.core import CommClosedError, connect
 from distributed.system import MEMORY_LIMIT
 
-from tilepipe.cluster.dashboard import add_dashboard
+from tilepipe.cluster.dashboard.lazy import add_dashboard
 from tilepipe.cluster.network import Tls
-from tilepipe.cluster.processes import processes_for
-from tilepipe.cluster.supervisor import WorkerProcess
-from tilepipe.cluster.worker import DASK_SETTINGS
-from tilepipe.devices.choice import DEVICE_TIMEOUT
+from tilepipe.cluster.workers.processes import processes_for
+from tilepipe.cluster.workers.settings import DASK_SETTINGS
+from tilepipe.cluster.workers.supervisor import WorkerProcess
+from tilepipe.core.device_choice import DEVICE_TIMEOUT
 from tilepipe.errors import Refused, TilepipeError
 
 _RETIRING_SECONDS = 20  # container runtimes allow 30

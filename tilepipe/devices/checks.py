@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilepipe.core.grid import Floats, Heights, Window, void
+from tilepipe.core.methods import Method
 from tilepipe.devices.reference import Places, places, resample, taps
-from tilepipe.grid import Floats, Heights, Window, void
 from tilepipe.kernels.interface import Axes, Axis, Backend, Mesh, Piece, Sampling
-from tilepipe.kernels.methods import Method
 
 _SPOT_PIECES, _SPOT_PIXELS = 2, 32  # pieces of a launch, and pixels of each
 _SPOT_TAPS = 1 << 14  # in all; a wide filter gets fewer pixels

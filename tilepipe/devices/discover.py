@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilepipe.devices.choice import DeviceChoice
+from tilepipe.core.device_choice import DeviceChoice
 from tilepipe.devices.faults import Unit
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
         return []
     import pyopencl as cl
 
-    from tilepipe.kernels.driver import platforms
+    from tilepipe.kernels.opencl.driver import platforms
 
     found: dict[str, FoundDevice] = {}
     with _loader_set(), suppress(cl.LogicError):  # the loader's word for no platform

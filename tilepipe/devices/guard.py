@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, cast
 
+from tilepipe.core.grid import Heights, Window
+from tilepipe.core.methods import Method
+from tilepipe.core.stages import DEVICE, LOCK_WAIT, spend, stage
 from tilepipe.devices.checks import Launch, self_test, spot_check
 from tilepipe.devices.discover import FoundDevice
 from tilepipe.devices.faults import DeviceFailed, Fault
 from tilepipe.devices.lock import DeviceLock
-from tilepipe.devices.watch import Watch
-from tilepipe.grid import Heights, Window
+from tilepipe.devices.watchdog import Watch
 from tilepipe.kernels.interface import Encoded, Encoder, Piece, Sampling
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.methods import Method
-from tilepipe.kernels.opencl import DeviceError, OpenClBackend
-from tilepipe.stages import DEVICE, LOCK_WAIT, spend, stage
+from tilepipe.kernels.opencl.backend import DeviceError, OpenClBackend
 
 
 class _Encoder(NamedTuple):

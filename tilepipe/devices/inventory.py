@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tilepipe.tuning import child_environment
+from tilepipe.core.process_setup import child_environment
 
 _UNKNOWN = {
     "name": "OpenCL",

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tilepipe.fingerprint import fingerprint
-from tilepipe.locks import locked
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.io.locks import locked
 
 
 class DeviceLock:

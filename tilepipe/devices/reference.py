@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.grid import Floats, Heights
+from tilepipe.core.grid import Floats, Heights
+from tilepipe.core.methods import TIE, Method, filter_weights, filter_widths, widening
 from tilepipe.kernels.interface import Axes, Mesh, Sampling
-from tilepipe.kernels.methods import TIE, Method, filter_weights, filter_widths, widening
 
 Places = Floats  # [centre | width, x | y, pixel], in source pixels
 

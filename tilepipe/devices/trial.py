@@ -14,16 +14,16 @@ from collections.abc import Callable
 import numpy as np
 from affine import Affine
 
+from tilepipe.core.grid import Window
+from tilepipe.core.methods import Method
 from tilepipe.devices.checks import self_test
 from tilepipe.devices.discover import find_devices
 from tilepipe.devices.faults import DeviceFailed
-from tilepipe.devices.watch import Watch
-from tilepipe.grid import Window
+from tilepipe.devices.watchdog import Watch
 from tilepipe.kernels.interface import Backend, Piece, Sampling
-from tilepipe.kernels.methods import Method
-from tilepipe.warp.layer import Layer
+from tilepipe.model.layer import Layer
+from tilepipe.model.projection import Projection
 from tilepipe.warp.mesh import BLOCK, locate
-from tilepipe.warp.projection import Projection
 
 _METHOD = Method.LANCZOS
 _SIDE_ON_GPU, _SIDE_ON_CPU = 2048, 512
@@ -47,7 +47,7 @@ def _try_cpu(tell: Callable[..., None]) -> None:
     import numba
     import psutil
 
-    from tilepipe.kernels.cpu import CpuBackend
+    from tilepipe.kernels.cpu.backend import CpuBackend
 
     memory = psutil.virtual_memory().total
     tell(name="CPU", kind="cpu", driver=f"numba {numba.__version__}", memory_bytes=memory)

@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.grid import Heights, Window
+from tilepipe.core.grid import Heights, Window
+from tilepipe.core.methods import TIE, Method
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.methods import TIE, Method
 
 FAR = 2**30  # an origin outside every source, for pixels that have no position
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.grid import Heights, Window
+from tilepipe.core.grid import Heights, Window
 from tilepipe.kernels.pixels import halve
 
 Settle = Callable[[Heights], Heights]  # to the values that will be stored

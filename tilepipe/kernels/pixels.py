@@ -6,7 +6,7 @@ In numpy, so that a worker with a GPU never waits the second that numba takes to
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.grid import Heights, Window, void
+from tilepipe.core.grid import Heights, Window, void
 
 _SLAB_ROWS = 256  # bounds what is held in float64
 _NODATA_CLEARANCE = 7e-7  # GDAL takes floats within about 5e-7 of nodata for nodata

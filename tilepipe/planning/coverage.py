@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.features import shapes
 
-from tilepipe.grid import Bounds, Grid, Window
-from tilepipe.warp.layer import Layer, Overlap, Tile
-from tilepipe.warp.projection import wrapped
+from tilepipe.core.grid import Bounds, Grid, Window
+from tilepipe.model.layer import Layer, Overlap, Tile
+from tilepipe.model.projection import wrapped
 
 _COLLAR = 16  # pixels that neighbouring tiles of one product may share
 _HAIRLINE = 0.01  # source pixels between tiles that still abut

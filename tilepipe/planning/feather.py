@@ -3,10 +3,10 @@
 import numpy as np
 from pyproj import Transformer
 
+from tilepipe.core.grid import Grid, Window, to_world
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import Grid, Window, to_world
+from tilepipe.model.layer import Feather
 from tilepipe.planning.crs import horizontal
-from tilepipe.warp.layer import Feather
 
 MAX_PIXELS = 1024
 

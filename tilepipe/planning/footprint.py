@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilepipe.grid import Floats, Grid, Window
-from tilepipe.kernels.methods import Method
+from tilepipe.core.grid import Floats, Grid, Window
+from tilepipe.core.methods import Method
+from tilepipe.model.projection import Projection
 from tilepipe.planning.crs import cylinder, horizontal
 from tilepipe.planning.stitch import Mosaic
-from tilepipe.warp.projection import Projection
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 Convert = Callable[[Floats, Floats], tuple[Floats, Floats]]

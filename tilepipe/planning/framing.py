@@ -8,12 +8,12 @@ import rasterio
 from pyproj import CRS, Transformer
 
 from tilepipe.config import Target
+from tilepipe.core.grid import Bounds, Grid
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import Bounds, Grid
+from tilepipe.io import gdal
+from tilepipe.model.cutline import Polygon
 from tilepipe.planning.crs import gather, horizontal, name_of
 from tilepipe.planning.target import Placed, target_grid
-from tilepipe.sources import gdal
-from tilepipe.warp.cutline import Polygon
 
 _ROUNDING = 1e-3  # pixels by which a cutline may miss the source's grid
 

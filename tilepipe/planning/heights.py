@@ -10,11 +10,11 @@ from pyproj import CRS
 from pyproj.crs import CompoundCRS
 
 from tilepipe.config import Target
+from tilepipe.core.output_spec import METRES
 from tilepipe.errors import TilepipeError
 from tilepipe.notices import notice
 from tilepipe.planning.crs import horizontal
 from tilepipe.sources.raster import Raster
-from tilepipe.surface import METRES
 
 _EPSG_UNITS = {
     "m": ("metre", 9001),

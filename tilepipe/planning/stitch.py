@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from affine import Affine
 
-from tilepipe.grid import Floats, Grid, Window, to_pixels, to_world
-from tilepipe.planning.candidates import area
+from tilepipe.core.grid import Floats, Grid, Window, to_pixels, to_world
+from tilepipe.model.layer import whole_period
+from tilepipe.model.projection import wrapped
 from tilepipe.planning.crs import cylinder, equivalent, gather
+from tilepipe.planning.datums.candidates import area
 from tilepipe.sources.raster import Raster
-from tilepipe.warp.layer import whole_period
-from tilepipe.warp.projection import wrapped
 
 _SLACK = 0.001  # pixels by which edges on one grid may differ
 _CLOSING = 0.25  # pixels by which a grid round the globe may miss its own start

@@ -9,12 +9,12 @@ import numpy as np
 from affine import Affine
 
 from tilepipe.config import Target
+from tilepipe.core.grid import Bounds, Floats, Grid, Window
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import Bounds, Floats, Grid, Window
+from tilepipe.model.projection import Projection, wrapped
 from tilepipe.planning.crs import Cylinder, cylinder, gather, horizontal, name_of
 from tilepipe.planning.footprint import lattice, on_earth, unrolled
 from tilepipe.planning.stitch import Mosaic
-from tilepipe.warp.projection import Projection, wrapped
 
 MAX_SIDE = 2**26
 MAX_PIXELS = 2**42  # five times the whole Earth at 30 m

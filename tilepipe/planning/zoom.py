@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from affine import Affine
 from pyproj import CRS
 
-from tilepipe import webmap
 from tilepipe.config import Config, Target
 from tilepipe.config.output import DEFAULT_TILE_SIZE
+from tilepipe.core import webmap
+from tilepipe.core.grid import Bounds, Grid, Window
+from tilepipe.core.webmap import MAX_ZOOM, WORLD
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import Bounds, Grid, Window
 from tilepipe.planning.crs import equivalent, name_of
 from tilepipe.planning.target import MAX_PIXELS, MAX_SIDE, Placed, target_grid
-from tilepipe.webmap import MAX_ZOOM, WORLD
 
 _ZOOM_ROUNDING = 1e-4  # forgives a resolution written to five figures
 _EDGE_ROUNDING = 0.05  # pixels by which bounds may pass a tile's edge

@@ -14,15 +14,17 @@ from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.io import DatasetReader
 
 from tilepipe.config import Source
+from tilepipe.core.grid import Grid
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import Grid
+from tilepipe.io import gdal
+from tilepipe.io.gdal.mount import mounted
+from tilepipe.io.streams import damaged
 from tilepipe.notices import notice
-from tilepipe.sources import declared, decode, gdal, netcdf, vrt
-from tilepipe.sources.mount import mounted
-from tilepipe.sources.peek import Peeker, is_on_disk
+from tilepipe.sources import declared
+from tilepipe.sources.header_reader import Peeker, is_on_disk
 from tilepipe.sources.raster import Access, Entry, File, Raster
+from tilepipe.sources.readers import netcdf, sequential, vrt
 from tilepipe.sources.rules import XYZ_SUFFIXES, rule_for, uncompressed
-from tilepipe.sources.streams import damaged
 from tilepipe.sources.unpack import relative_names
 
 # The files whose names are like that of a path, itself among them.
@@ -270,7 +272,7 @@ def _among(names: dict[str, Entry], listed: list[str]) -> list[Entry]:
 
 
 def _access(dataset: DatasetReader, files: list[Entry]) -> Access:
-    if decode.is_slow(dataset.driver):
+    if sequential.is_slow(dataset.driver):
         return "unpacked"
     if all(map(is_on_disk, files)):
         return "in place"

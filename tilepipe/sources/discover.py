@@ -14,17 +14,18 @@ from typing import NamedTuple, TypeVar
 
 from tilepipe.config import Output, Source
 from tilepipe.errors import TilepipeError
+from tilepipe.io import archives, http
+from tilepipe.io.location import Stat
+from tilepipe.io.scratch import Scratch
 from tilepipe.notices import listening, notice
-from tilepipe.sources import archives, vrt, web
 from tilepipe.sources.describe import Describer, Family, NotAMap, NotHeights
+from tilepipe.sources.duplicate_coverage import first_rivals
+from tilepipe.sources.header_cache import Memo
+from tilepipe.sources.header_reader import Peeker
 from tilepipe.sources.listing import CONCURRENT_REQUESTS, Disk, Index, Listing
-from tilepipe.sources.peek import Peeker
 from tilepipe.sources.raster import Entry, File, Raster
-from tilepipe.sources.remembered import Memo
-from tilepipe.sources.rivals import first_rivals
+from tilepipe.sources.readers import vrt
 from tilepipe.sources.rules import rule_for, uncompressed
-from tilepipe.sources.scratch import Scratch
-from tilepipe.storage import Stat
 
 OWN_OUTPUT = "an output of this job"  # why a file is skipped
 _PAPER_BYTES = 1 << 20  # a larger file of no known kind is more likely data than a readme
@@ -114,7 +115,7 @@ def _search_all(
 def _listed(source: Source, disk: Disk, outputs: Sequence[Output]) -> Listing:
     listing = Listing(source, disk)
     if outputs and not listing.is_named:
-        from tilepipe.outputs.own import own_files
+        from tilepipe.commit.previous_outputs import own_files
 
         stats = {file.location: Stat(file.size, file.version) for file in listing.files.values()}
         listing.leave_out(own_files(outputs, listing.place, stats))
@@ -221,7 +222,7 @@ class _Search:
         name = file.path.lower()
         is_quick = file.location.is_local and name.endswith((".tif", ".flt", ".hgt", ".img"))
         return not (
-            is_quick or uncompressed(name).endswith(".vrt") or web.UNSTAMPED in file.version
+            is_quick or uncompressed(name).endswith(".vrt") or http.UNSTAMPED in file.version
         )
 
     def _take_named(self, name: str, file: File, place: _Place) -> None:

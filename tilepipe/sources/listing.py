@@ -14,10 +14,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilepipe.errors import TilepipeError
-from tilepipe.sources import web
+from tilepipe.io import http
+from tilepipe.io.location import Location
 from tilepipe.sources.raster import Entry, File, Member
 from tilepipe.sources.rules import family_prefix, likely_sidecars, rule_for
-from tilepipe.storage import Location
 
 if TYPE_CHECKING:  # workers are quicker to start without it
     from tilepipe.config import Source
@@ -79,10 +79,10 @@ class Listing:
         self.place, self._query = Location.of(source.path, source.storage_options), ""
         self._listed: dict[Location, tuple[str, Index]] = {}  # the names in it that begin so
         self._probed = cache(self._probe)
-        if web.serves(self.place):
+        if http.serves(self.place):
             url, _, self._query = source.path.partition("#")[0].partition("?")
             self.place = Location.of(url, source.storage_options)
-            named: File | None = web.look_at(self.place, self._query)
+            named: File | None = http.look_at(self.place, self._query)
         else:
             named = _file(self.place)
         self.is_named = named is not None
@@ -99,7 +99,7 @@ class Listing:
         start = family_prefix(path).rpartition("/")[2]
         listed = self._listed.get(folder)
         if not (listed and start.startswith(listed[0])):
-            if web.serves(folder):
+            if http.serves(folder):
                 return self._probed(path)
             try:
                 files, _ = self._children(folder, start)
@@ -117,8 +117,8 @@ class Listing:
         def probe(location: Location) -> File | None:
             if location == self.place and self.is_named:
                 return self.files[location.name]
-            if web.serves(location):
-                return web.probe(location, self._query)
+            if http.serves(location):
+                return http.probe(location, self._query)
             try:
                 return _file(location)
             except TilepipeError as error:  # who may not list is denied what is absent
@@ -193,8 +193,8 @@ def unchanged(entries: Iterable[Entry]) -> Iterator[None]:
     def check(files: Iterable[File]) -> None:
         for file in dict.fromkeys(files):
             # Each answer from a web server is checked as it comes.
-            if not web.serves(file.location) and _file(file.location) != file:
-                raise web.changed(file)
+            if not http.serves(file.location) and _file(file.location) != file:
+                raise http.changed(file)
 
     try:
         yield

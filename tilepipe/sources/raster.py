@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tilepipe.fingerprint import fingerprint
-from tilepipe.grid import Grid
-from tilepipe.storage import Location
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import Grid
+from tilepipe.io.location import Location
 
 # How a zip's member is compressed, or a lone file; a slice is a tar's member.
 Packing = Literal["stored", "deflate", "deflate64", "bzip2", "other", ".gz", ".bz2", ".xz", "slice"]

@@ -8,16 +8,17 @@ import numpy as np
 import rasterio
 from numpy.typing import NDArray
 
-from tilepipe.grid import Heights, Window
+from tilepipe.core.grid import Heights, Window
+from tilepipe.io import gdal
+from tilepipe.io.gdal.mapped import copy_mapped
+from tilepipe.io.gdal.mount import mounted
+from tilepipe.io.scratch import Scratch
+from tilepipe.io.streams import ReadAt, paged
 from tilepipe.notices import notice
-from tilepipe.sources import decode, gdal
-from tilepipe.sources.growing import can_grow, latest_attempt, wait_for_rows
 from tilepipe.sources.listing import unchanged
-from tilepipe.sources.mapped import copy_mapped
-from tilepipe.sources.mount import mounted
+from tilepipe.sources.partial_read import can_grow, latest_attempt, wait_for_rows
 from tilepipe.sources.raster import Entry, Raster
-from tilepipe.sources.scratch import Scratch
-from tilepipe.sources.streams import ReadAt, paged
+from tilepipe.sources.readers import sequential
 from tilepipe.sources.unpack import on_disk, relative_names, whole_reader
 
 Stored = NDArray[Any]
@@ -32,7 +33,7 @@ _MOST_NAMED = 5  # files, for each fill value
 
 def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) -> None:
     def read(path: str) -> None:
-        driver = decode.DRIVER if decode.is_slow(raster.driver) else raster.driver
+        driver = sequential.DRIVER if sequential.is_slow(raster.driver) else raster.driver
         with gdal.opened(path, [driver], raster.variable) as dataset:
             stored, hidden = _read(dataset, raster, window, out)
         _convert(scratch, raster, stored, hidden, out)

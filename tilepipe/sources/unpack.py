@@ -7,15 +7,16 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from tilepipe.fingerprint import fingerprint
-from tilepipe.sources import decode, web
-from tilepipe.sources.gdal import RAW_DRIVERS
-from tilepipe.sources.growing import Tell, attempting, can_grow, latest_attempt
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.io import http
+from tilepipe.io.gdal import RAW_DRIVERS
+from tilepipe.io.location import Location
+from tilepipe.io.scratch import Scratch
+from tilepipe.io.streams import BULK, Block, ReadAt, blocks, file_reader, sliced, unpacked
 from tilepipe.sources.listing import unchanged
+from tilepipe.sources.partial_read import Tell, attempting, can_grow, latest_attempt
 from tilepipe.sources.raster import Entry, File, Member, Raster, identity
-from tilepipe.sources.scratch import Scratch
-from tilepipe.sources.streams import BULK, Block, ReadAt, blocks, file_reader, sliced, unpacked
-from tilepipe.storage import Location
+from tilepipe.sources.readers import sequential
 
 
 def whole_reader(entry: Entry, scratch: Scratch) -> ReadAt:
@@ -56,7 +57,7 @@ def is_unpacked(entry: Entry, scratch: Scratch) -> bool:
 def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
     """The raster's main file in scratch, among its sidecars, all their CRCs checked."""
     names = relative_names(raster.files)
-    main, slow = next(iter(names)), decode.is_slow(raster.driver)
+    main, slow = next(iter(names)), sequential.is_slow(raster.driver)
 
     def fill(folder: Path) -> None:
         growing = attempting(raster, scratch) if can_grow(raster) else nullcontext()
@@ -68,7 +69,7 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
                     _copy(entry, folder / name, scratch)
             _copy(names[main], folder / main, scratch, tell)
         if slow:
-            decode.in_place(raster, folder / main)
+            sequential.in_place(raster, folder / main)
 
     with scratch.holding(raster.key, raster.size, fill) as folder:
         yield folder / main
@@ -104,7 +105,7 @@ def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
         return unpacked(entry, whole_reader(entry.archive, scratch), step)
     if entry.has_ranges:
         return blocks(file_reader(entry), 0, entry.size)
-    return web.download(entry)
+    return http.download(entry)
 
 
 def _write(stream: Iterator[Block], path: Path, size: int = 0, tell: Tell | None = None) -> None:

@@ -8,20 +8,20 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
+from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import Window
 from tilepipe.errors import TilepipeError, before_start
-from tilepipe.fingerprint import fingerprint
-from tilepipe.grid import Window
-from tilepipe.outputs.formats import make_writer
-from tilepipe.outputs.reading import in_parallel
-from tilepipe.outputs.staging import Staging
-from tilepipe.outputs.writer import Writer
-from tilepipe.planning.chunk import Chunk
-from tilepipe.planning.job import Plan, make_plan
-from tilepipe.prepare import refuse_sources_as_outputs
-from tilepipe.progress import Progress
+from tilepipe.execution.prepare import refuse_sources_as_outputs
+from tilepipe.execution.progress import Progress
+from tilepipe.formats.reading import in_parallel
+from tilepipe.formats.registry import make_writer
+from tilepipe.formats.writer import Writer
+from tilepipe.io.scratch import Scratch
+from tilepipe.model.plan import Chunk
+from tilepipe.planning.planner import Plan, make_plan
 from tilepipe.sources.read import read_window
-from tilepipe.sources.scratch import Scratch
 from tilepipe.verify.recompute import recompute
 
 _SAMPLE = 8  # chunks, and as many again of those that have no tiles

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.grid import Heights, Window, void
-from tilepipe.kernels.cpu import CpuBackend
-from tilepipe.outputs.pmtiles.writer import PmtilesWriter
-from tilepipe.outputs.writer import Writer
-from tilepipe.planning.chunk import Chunk
-from tilepipe.planning.job import Plan
-from tilepipe.surface import Surface
-from tilepipe.verify.gdal_witness import gdal_testimony
+from tilepipe.core.grid import Heights, Window, void
+from tilepipe.core.output_spec import Surface
+from tilepipe.formats.pmtiles.writer import PmtilesWriter
+from tilepipe.formats.writer import Writer
+from tilepipe.kernels.cpu.backend import CpuBackend
+from tilepipe.model.layer import Reader
+from tilepipe.model.plan import Chunk
+from tilepipe.planning.planner import Plan
+from tilepipe.verify.gdal_reference import gdal_testimony
 from tilepipe.verify.tolerance import Testimony, relief, tie_share
 from tilepipe.warp.chunk import warp_chunk
-from tilepipe.warp.layer import Reader
 
 # The back ends share their positions, so the result's own relief stands in for the source's.
 _NEIGHBOURHOOD = 3

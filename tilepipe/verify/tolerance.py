@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.grid import Heights
-from tilepipe.kernels.methods import Method
+from tilepipe.core.grid import Heights
+from tilepipe.core.methods import Method
 
 
 class Testimony(NamedTuple):

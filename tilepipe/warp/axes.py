@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.grid import Floats, Window
+from tilepipe.core.grid import Floats, Window
+from tilepipe.core.methods import TIE, Method, filter_weights, filter_widths, widening
 from tilepipe.kernels.interface import FAR, Axes, Axis
-from tilepipe.kernels.methods import TIE, Method, filter_weights, filter_widths, widening
-from tilepipe.warp.layer import Layer
-from tilepipe.warp.projection import wrapped
+from tilepipe.model.layer import Layer
+from tilepipe.model.projection import wrapped
 
 _STRAIGHT = 1e-5  # source pixels by which a column or a row may bend
 _WIDEST_TABLE = 64  # source pixels to a target pixel; past this the tables cost more than they save

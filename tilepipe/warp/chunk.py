@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilepipe.core.grid import NOWHERE, Heights, Window, void
+from tilepipe.core.methods import Method
+from tilepipe.core.output_spec import Surface
+from tilepipe.core.stages import stage
 from tilepipe.errors import TilepipeError
-from tilepipe.grid import NOWHERE, Heights, Window, void
 from tilepipe.kernels.interface import Axes, Backend, Mesh, Piece, Sampling
-from tilepipe.kernels.methods import Method
 from tilepipe.kernels.pixels import survey
-from tilepipe.stages import stage
-from tilepipe.surface import Surface
+from tilepipe.model.cutline import Cutline
+from tilepipe.model.layer import Layer, Reader
 from tilepipe.warp.axes import axes_reach
-from tilepipe.warp.cutline import Cutline
-from tilepipe.warp.layer import Layer, Reader
 from tilepipe.warp.mesh import BLOCK, locate, mesh_reach
 from tilepipe.warp.stack import Stack
 from tilepipe.warp.steps import Step, StepGauge, steps_within

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.grid import NOWHERE, Floats, Window
+from tilepipe.core.grid import NOWHERE, Floats, Window
+from tilepipe.core.methods import MAX_WIDTH, Method
 from tilepipe.kernels.interface import FAR, Axes, Mesh
-from tilepipe.kernels.methods import MAX_WIDTH, Method
+from tilepipe.model.layer import Layer
+from tilepipe.model.projection import wrapped
 from tilepipe.warp.axes import is_separable, separate
-from tilepipe.warp.layer import Layer
-from tilepipe.warp.projection import wrapped
 
 BLOCK = 512
 _DISTRICT = 4 * BLOCK

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.grid import Heights, Window
-from tilepipe.warp.layer import Feather
+from tilepipe.core.grid import Heights, Window
+from tilepipe.model.layer import Feather
 
 
 class Stack:
@@ -34,7 +34,7 @@ class Stack:
         self, warped: Heights, feather: Feather, valid: NDArray[np.bool_], around: Window
     ) -> None:
         """`valid` covers `around`: the chunk, and the feather's reach beyond it."""
-        from tilepipe.warp.feather import fade  # numba, which planning should not wait for
+        from tilepipe.kernels.cpu.feather import fade  # numba, which planning should not wait for
 
         inner = self._chunk.relative_to(around)
         opacity = self._blend(warped, fade(valid, inner[:], *feather))
@@ -45,7 +45,7 @@ class Stack:
         self._feathered[feather] = valid
 
     def _blend(self, warped: Heights, weights: Heights | np.float32) -> Heights:
-        from tilepipe.warp.feather import blend_under
+        from tilepipe.kernels.cpu.feather import blend_under
 
         if self.heights is None:
             self.heights = np.full(self._chunk.shape, np.nan, np.float32)

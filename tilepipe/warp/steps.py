@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.grid import Heights, Window, void
-from tilepipe.warp.layer import Layer, Overlap, Reader, Tile
+from tilepipe.core.grid import Heights, Window, void
+from tilepipe.model.layer import Layer, Overlap, Reader, Tile
 
 _SHARES = np.linspace(0.1, 0.9, 5)
 _PATCH = 64  # source pixels a side

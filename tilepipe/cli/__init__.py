@@ -1,0 +1,63 @@
+"""The command line. Commands import what they need when they run, so that help is quick."""
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from tilepipe import __version__
+from tilepipe.cli import commands
+from tilepipe.core.process_setup import tune_interpreter
+from tilepipe.errors import TilepipeError
+
+_RESUMING = "run", "warp", "demo"
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a × must not end a job in an ASCII locale
+    code, resumes = 0, False
+    try:
+        tune_interpreter()
+        options = _parser().parse_args(arguments)
+        resumes = options.resumes
+        options.command(options)
+    except TilepipeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        code = error.exit_code
+    except BaseException as error:
+        if not _was_interrupted(error):
+            raise
+        print("Stopped." + " Run the same command again to resume." * resumes, file=sys.stderr)
+        code = 1
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    os._exit(code)  # all is closed; unloading the libraries would add half a second
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """An interrupt can land anywhere, and libraries may raise something else as they unwind."""
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tilepipe", description="Reproject elevation models, on GPUs or CPUs."
+    )
+    parser.add_argument("--version", action="version", version=f"tilepipe {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for _, name, _ in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        command = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(command=module.main, resumes=name in _RESUMING)
+    return parser

@@ -1,0 +1,32 @@
+"""Write two synthetic elevation downloads and a config, run it, and draw the result."""
+
+import os
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tilepipe.cli.commands.preview import preview
+from tilepipe.cli.commands.run import run_config
+from tilepipe.errors import before_start
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", metavar="DIR", type=Path, nargs="?", default=Path("demo"), help="default: demo"
+    )
+
+
+def main(options: Namespace) -> None:
+    from tilepipe.cli.demo import write_demo
+    from tilepipe.config import load_config
+
+    with before_start():
+        config = write_demo(options.folder)
+    print(f"$ tilepipe run {shlex.quote(str(config))}", flush=True)
+    run_config(config)
+    outputs = load_config(config).outputs  # the user may have changed them
+    drawable = (o for o in outputs if o.stored_format != "pmtiles" and o.path.startswith("/"))
+    if output := next(drawable, None):
+        path = output.path if options.folder.is_absolute() else os.path.relpath(output.path)
+        print(f"$ tilepipe preview {shlex.quote(path)}", flush=True)
+        preview(path)

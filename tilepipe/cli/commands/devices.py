@@ -1,0 +1,50 @@
+"""List this machine's devices, and test and time each."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from tilepipe.core.humanize import size
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print it for programs")
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=float, default=120, help="for each; default: 120"
+    )
+
+
+def main(options: Namespace) -> None:
+    from tilepipe.devices.hardware import unusable_gpus
+    from tilepipe.devices.inventory import tried_devices
+
+    devices = []
+    for device in tried_devices(options.timeout):
+        devices.append(device)
+        if not options.json:
+            print(_described(device), flush=True)
+    gpus = [device for device in devices if device["is_gpu"]]
+    advice = unusable_gpus(" ".join(f"{gpu['name']} {gpu['driver']}" for gpu in gpus))
+    if any(device["fault"] and device["kind"] == "opencl" for device in devices):
+        advice.append("Jobs keep away from a device that fails. Try another version of its driver.")
+    if options.json:
+        print(json.dumps({"devices": devices, "advice": advice}, indent=2))
+        return
+    sound = [gpu["name"] for gpu in gpus if not gpu["fault"]]
+    print(*advice, f"`device: auto` uses {', '.join(sound) or 'the CPU'}.", sep="\n")
+
+
+def _described(device: dict[str, Any]) -> str:
+    is_opencl = device["kind"] == "opencl"
+    rate, memory = device["pixels_per_second"], device["memory_bytes"]
+    facts = {
+        "Driver": device["driver"],
+        "Memory": memory and size(memory),
+        "Self-test": f"FAILED: {device['fault']}" if device["fault"] else "passed",
+        "Rate": rate
+        and f"{rate / 1e6:,.1f} Mpx/s of lanczos, "
+        + ("copies included" if is_opencl else "on one core"),
+    }
+    kind = f" (OpenCL, {'a GPU' if device['is_gpu'] else 'not a GPU'})" if device["driver"] else ""
+    lines = (f"  {name:11}{fact}\n" for name, fact in facts.items() if fact)
+    return f"{device['name']}{kind * is_opencl}\n{''.join(lines)}"

@@ -1,0 +1,48 @@
+"""Write a commented starting config for some sources."""
+
+import json
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tilepipe.errors import Refused, before_start
+from tilepipe.execution.progress import Lines
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "sources", metavar="SOURCE", nargs="+", help="a file, archive, folder or glob; best first"
+    )
+    parser.add_argument("--crs", help="of the target; default: one that suits the sources")
+    parser.add_argument("--source-crs", metavar="CRS", help="for files that do not say")
+    parser.add_argument("--member", metavar="PATTERN", help="which rasters, if that is unclear")
+    parser.add_argument(
+        "-o",
+        "--config",
+        metavar="FILE",
+        type=Path,
+        default=Path("config.yaml"),
+        help="default: config.yaml",
+    )
+
+
+def main(options: Namespace) -> None:
+    from tilepipe.cli.init_config import SCHEMA_FILE, starter_config
+    from tilepipe.config.schema import json_schema
+    from tilepipe.io.location import Location
+    from tilepipe.notices import listening
+
+    if options.config.exists():
+        raise Refused(f"{options.config}: it exists, and is kept. Name a new file with -o.")
+    file = Location(str(options.config.absolute()))
+    with before_start(), listening() as warnings:
+        text = starter_config(
+            options.sources, file.path.parent, options.crs, options.source_crs, options.member
+        )
+        file.parent.make_folder()
+        (file.parent / SCHEMA_FILE).write(json.dumps(json_schema()).encode())
+        file.write(text.encode())
+    for warning in warnings:
+        Lines().warn(warning)
+    name = shlex.quote(str(options.config))
+    print(f"Wrote {name}. Look it over, then:\n  tilepipe plan {name}\n  tilepipe run {name}")

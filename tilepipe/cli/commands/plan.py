@@ -1,0 +1,36 @@
+"""Show what a job would read, do and write, without running it."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tilepipe.errors import before_start
+from tilepipe.execution.progress import Lines
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", type=Path, help="a YAML file")
+    parser.add_argument("--json", action="store_true", help="print it all, for programs")
+    parser.add_argument(
+        "--map", metavar="FILE.png", type=Path, help="draw the sources and the chunks there"
+    )
+
+
+def main(options: Namespace) -> None:
+    from tilepipe.config import load_config
+    from tilepipe.explain.plan_summary import look_ahead
+    from tilepipe.explain.plan_text import as_text
+
+    outlook = look_ahead(load_config(options.config))
+    if options.map:
+        from tilepipe.explain.figure import save
+        from tilepipe.explain.plan_map import plan_map
+
+        with before_start():
+            save(plan_map(outlook.plan, outlook.to_do), options.map)
+    if options.json:
+        print(json.dumps(outlook.as_json(), indent=2))
+        return
+    print(as_text(outlook.as_json()), flush=True)
+    for warning in outlook.warnings:
+        Lines().warn(warning)

@@ -1,0 +1,43 @@
+"""Draw an output as shaded relief, from its overviews."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tilepipe.errors import Refused, before_start
+
+_SIDE, _SIDES = 1000, range(100, 4001)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("output", metavar="OUTPUT", help="a COG or Zarr store, on disk or at s3://")
+    parser.add_argument(
+        "picture",
+        metavar="PICTURE.png",
+        type=Path,
+        nargs="?",
+        help="default: NAME.preview.png, beside the output if that is on disk",
+    )
+    parser.add_argument(
+        "--size", metavar="PIXELS", type=int, default=_SIDE, help=f"longer side; default: {_SIDE}"
+    )
+
+
+def main(options: Namespace) -> None:
+    if options.size not in _SIDES:
+        raise Refused(f"--size: give {_SIDES[0]} to {_SIDES[-1]} pixels, not {options.size}.")
+    preview(options.output, options.picture, options.size)
+
+
+def preview(output: str, picture: Path | None = None, side: int = _SIDE) -> None:
+    from tilepipe.explain.figure import save
+    from tilepipe.explain.relief import shaded_relief
+    from tilepipe.explain.thumbnail import glimpse
+    from tilepipe.io.location import Location
+
+    is_remote = output.startswith("s3://")
+    location = Location.of(output if is_remote else str(Path(output).absolute()))
+    folder = Path() if is_remote else Path(output).parent
+    picture = picture or folder / f"{Path(location.name).stem}.preview.png"
+    with before_start():
+        save(shaded_relief(glimpse(location, side), location.name, side), picture)
+    print(f"Drew {picture}")

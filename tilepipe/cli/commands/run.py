@@ -1,0 +1,53 @@
+"""Run the job that a config describes, or resume it."""
+
+import json
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tilepipe.errors import Refused, before_start
+from tilepipe.execution.progress import Progress, for_console
+
+if TYPE_CHECKING:
+    from tilepipe.config import Config
+    from tilepipe.execution.report import Report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", type=Path, help="a YAML file")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a file or Zarr store at an output's path"
+    )
+    parser.add_argument("--report", metavar="FILE", type=Path, help="write a JSON report there")
+
+
+def main(options: Namespace) -> None:
+    run_config(options.config, overwrite=options.overwrite, report_path=options.report)
+
+
+def run_config(path: Path, *, overwrite: bool = False, report_path: Path | None = None) -> None:
+    from tilepipe.config import load_config
+    from tilepipe.io.location import Location
+
+    config = load_config(path)
+    destination = report_path and Location(str(report_path.absolute()))
+    if destination:
+        with before_start():
+            destination.parent.make_folder()
+        if destination.path.is_dir() or not os.access(destination.parent.path, os.W_OK):
+            raise Refused(f"--report: {report_path} cannot be written. Name a file elsewhere.")
+
+    report = run_loaded(config, for_console(), overwrite=overwrite)
+    if destination:
+        destination.write(json.dumps(report, indent=2).encode(), b"\n")
+
+
+def run_loaded(config: "Config", progress: Progress, *, overwrite: bool) -> "Report":
+    from tilepipe.runner import run_job
+
+    report = run_job(config, overwrite=overwrite, progress=progress)
+    from tilepipe.execution.report import summary  # only now: it would hold up the workers' start
+
+    progress.say(summary(report))
+    return report

@@ -1,0 +1,25 @@
+"""Show a PMTiles output as 3D terrain, in a browser on this machine."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import suppress
+from pathlib import Path
+
+from tilepipe.errors import before_start
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("archive", metavar="FILE", help="a .pmtiles file, on disk or at s3://")
+    parser.add_argument("--port", type=int, default=0, help="default: any that is free")
+
+
+def main(options: Namespace) -> None:
+    from tilepipe.cli.viewer.server import TerrainServer
+    from tilepipe.io.location import Location
+
+    place = options.archive
+    location = Location.of(place if place.startswith("s3://") else str(Path(place).absolute()))
+    with before_start():
+        server = TerrainServer(location, options.port)
+    with server, suppress(KeyboardInterrupt):
+        print(f"Serving {place} at {server.url} (Ctrl+C stops it)", flush=True)
+        server.serve_forever()

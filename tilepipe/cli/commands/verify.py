@@ -1,0 +1,38 @@
+"""Check a job's finished outputs against their checksums and their sources."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from tilepipe.errors import TilepipeError
+from tilepipe.execution.progress import for_console
+
+_MOST_NAMED = 200  # faults of one output
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", type=Path, help="a YAML file")
+    parser.add_argument("--all", action="store_true", help="recompute every chunk, not a sample")
+
+
+def main(options: Namespace) -> None:
+    from tilepipe.config import load_config
+    from tilepipe.verify.job import verify_job
+
+    progress = for_console()
+    verdict = verify_job(load_config(options.config), everything=options.all, progress=progress)
+    if verdict.recomputed:
+        progress.say(
+            f"Recomputed {verdict.recomputed} of {verdict.chunks} chunks on the CPU, and "
+            f"{verdict.witnessed / max(verdict.valid, 1):.0%} of their heights with GDAL too."
+        )
+    lines = []
+    for output in verdict.outputs:
+        path, faults = output.writer.location, output.faults
+        if not faults:
+            progress.say(f"{path}: sound; tiles checked: {output.tiles:,}.")
+        lines += [f"  {path}: {fault}." for fault in faults[:_MOST_NAMED]]
+        if faults[_MOST_NAMED:]:
+            lines.append(f"  {path}: and {len(faults) - _MOST_NAMED:,} more.")
+    if lines:
+        remedy = f"Move aside what is there, if anything, then: tilepipe run {options.config}"
+        raise TilepipeError("\n".join(["verification failed.", *lines, remedy]))

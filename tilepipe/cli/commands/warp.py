@@ -1,0 +1,79 @@
+"""Run a gdalwarp command line: tilepipe warp [FLAGS] SOURCE... DESTINATION."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tilepipe.cli import gdalwarp
+from tilepipe.errors import before_start
+from tilepipe.execution.progress import Quiet, for_console
+
+if TYPE_CHECKING:
+    from tilepipe.sources.raster import Raster
+
+_HELP = """\
+It takes -t_srs -s_srs -tr -ts -te -te_srs -tap -r -ot -srcnodata -dstnodata -of -co -cutline
+-crop_to_cutline -overwrite and -q, with gdalwarp's defaults, and accepts its tuning flags.
+--print-config prints the same job as a config for `tilepipe run`, instead of running it."""
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.prefix_chars = "\0"  # gdalwarp's flags are not argparse's to read
+    parser.add_argument("words", nargs="*")
+
+
+def main(options: Namespace) -> None:
+    if {"-h", "--help"} & set(options.words):
+        print(__doc__, _HELP, sep="\n\n")
+        return
+    line = gdalwarp.parse(options.words)
+    data = gdalwarp.to_config(line)
+    with _first_raster(data) as first:
+        _run(line, data, _inherit(line, data["target"], first))
+
+
+def _run(line: gdalwarp.CommandLine, data: dict[str, Any], warnings: list[str]) -> None:
+    from tilepipe.cli.commands.run import run_loaded
+    from tilepipe.config import parse_config
+
+    config = parse_config(data, name="tilepipe warp")
+    if "--print-config" in line.flags:
+        from ruamel.yaml import YAML
+
+        yaml = YAML()
+        yaml.default_flow_style, yaml.width = None, 10_000
+        yaml.dump(data, sys.stdout)
+    else:
+        progress = Quiet() if "-q" in line.flags else for_console()
+        for warning in warnings:
+            progress.warn(warning)
+        run_loaded(config, progress, overwrite="-overwrite" in line.flags)
+
+
+@contextmanager
+def _first_raster(data: dict[str, Any]) -> Iterator["Raster"]:
+    """The first on the command line. A job that is planned meanwhile does not search again."""
+
+    from tilepipe.config import parse_config
+    from tilepipe.io.scratch import Scratch
+    from tilepipe.sources.discover import found_ahead
+
+    # Any CRS will do to have the sources validated.
+    draft = parse_config(data | {"target": {"crs": 4326}}, name="tilepipe warp")
+    with ExitStack() as stack:
+        with before_start(), Scratch.passing() as scratch:
+            found = stack.enter_context(found_ahead(draft.sources[-1], scratch, draft.outputs))
+        yield found.rasters[0]
+
+
+def _inherit(line: gdalwarp.CommandLine, target: dict[str, Any], first: "Raster") -> list[str]:
+    from pyproj import CRS
+
+    crs = CRS(first.grid.crs).to_2d()
+    code = crs.to_authority(min_confidence=100)
+    # tilepipe applies a scale, so what was stored as integers no longer fits them.
+    dtype = first.dtype if (first.scale, first.offset) == (1, 0) else "float32"
+    name = ":".join(code) if code else crs.to_wkt()
+    return gdalwarp.inherit(line, target, name, dtype, first.nodata)

@@ -1,0 +1,161 @@
+"""A first config for some sources, with comments on what was found in them."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import shorten
+
+from pyproj import Transformer
+from pyproj.database import query_crs_info
+from pyproj.enums import PJType
+
+from tilepipe.config import parse_config
+from tilepipe.core.humanize import counted
+from tilepipe.errors import TilepipeError
+from tilepipe.io.scratch import Scratch
+from tilepipe.notices import listening
+from tilepipe.planning.crs import horizontal, name_of
+from tilepipe.planning.planner import plan_rasters
+from tilepipe.sources.discover import find_all
+from tilepipe.sources.raster import Raster
+from tilepipe.sources.rules import rule_for
+
+SCHEMA_FILE = ".tilepipe.schema.json"
+
+_WIDEST_FOR_UTM = 12  # degrees of longitude
+_TEMPLATE = """\
+# yaml-language-server: $schema={schema}
+# Relative paths start at this file's folder. ${{NAME}} is taken from the environment.
+
+sources:                    # earlier ones win; later ones fill their voids
+{sources}
+
+target:
+  # {why}
+  crs: {crs}
+  # As they stand, these two give {width} × {height} pixels and keep the sources' detail.
+  # resolution: {resolution:.6g}
+  # bounds: [{bounds}]
+  # align: true             # put pixel edges on multiples of the resolution, as gdalwarp -tap
+  resampling: bilinear      # or nearest, cubic, cubicspline, lanczos, average, min, max
+  # dtype: int16            # smaller than the default, float32, but whole numbers only
+
+outputs:                    # all written in one pass; s3://bucket/key works too
+  - {folder}/dem.tif{pad}# a cloud-optimised GeoTIFF
+  # - {folder}/dem.zarr
+
+run:
+  device: auto              # GPUs where there are any, or else the CPU
+"""
+
+
+def starter_config(
+    places: Sequence[str],
+    folder: Path,
+    crs: str | None,
+    source_crs: str | None,
+    member: str | None = None,
+) -> str:
+    """For a file in `folder`. `places` start at the working folder."""
+    # A shell's * brings headers and readmes along.
+    places = [p for p in places if not _is_paper(p)] or places
+    entries = [{"path": place, "crs": source_crs, "member": member} for place in places]
+    job = {"sources": entries, "target": {"crs": crs or 4326}}
+    sources = parse_config(job, name="init", needs_outputs=False).sources
+    with Scratch.passing() as scratch:
+        try:
+            found = [each.rasters for each in find_all(sources, scratch)]
+        except TilepipeError as error:
+            for words, flag in (("no CRS", "--source-crs"), ("with `member:`", "--member")):
+                if words in str(error):
+                    raise TilepipeError(f"{error} Here, pass it as {flag}.") from error
+            raise
+    rasters = [raster for each in found for raster in each]
+    crs, why = (crs, "As asked") if crs else _suitable_crs(rasters)
+    config = parse_config(job | {"target": {"crs": crs}}, name="init", needs_outputs=False)
+    with listening():  # the target is only a proposal; `plan` will tell of its doubts
+        grid = plan_rasters(config, rasters).surface.grid
+
+    lines = []
+    for place, source, its_rasters in zip(places, sources, found, strict=True):
+        is_relative = source.path.startswith("/") and not place.startswith(("/", "~"))
+        path = _scalar(os.path.relpath(source.path, folder) if is_relative else source.path)
+        lines.append(f"  # {_one_line(_findings(its_rasters))}")
+        given = {"crs": source.crs, "member": source.member}
+        keys = [f"    {key}: {_scalar(value)}" for key, value in given.items() if value]
+        lines += [f"  - path: {path}" if keys else f"  - {path}", *keys]
+    # Inside a source folder, the output would be taken for a source by any other job.
+    is_source = any(f"{folder}/out/".startswith(f"{each.path.rstrip('/')}/") for each in sources)
+    out = "../out" if is_source else "out"
+    return _TEMPLATE.format(
+        schema=SCHEMA_FILE,
+        sources="\n".join(lines),
+        why=_one_line(f"{why}: {name_of(grid.crs)}. Whatever PROJ reads will do."),
+        crs=_scalar(config.target.crs),
+        width=grid.width,
+        height=grid.height,
+        resolution=grid.transform.a,
+        bounds=", ".join(f"{edge:.9g}" for edge in grid.bounds),
+        folder=out,
+        pad=" " * (16 - len(out)),
+    )
+
+
+def _is_paper(place: str) -> bool:
+    return Path(place).is_file() and rule_for(Path(place).name).role in ("sidecar", "other")
+
+
+def _suitable_crs(rasters: Sequence[Raster]) -> tuple[str, str]:
+    own = horizontal(rasters[0].grid.crs)
+    as_it_is = _code_named(own.name) or own.to_string(), "The first source's own"
+    if not own.is_geographic:
+        return as_it_is
+    boxes = [
+        Transformer.from_crs(horizontal(r.grid.crs), 4326, always_xy=True).transform_bounds(
+            *r.grid.bounds
+        )
+        for r in rasters
+    ]
+    wests, souths, easts, norths = zip(*boxes, strict=True)
+    west, south, east, north = min(wests), min(souths), max(easts), max(norths)
+    if not (0 < east - west <= _WIDEST_FOR_UTM and south >= -80 and north <= 84):
+        return as_it_is
+    zone = math.floor(((west + east) / 2 + 180) % 360 / 6) + 1
+    utm = f"UTM zone {zone}{'N' if south + north >= 0 else 'S'}"
+    code = _code_named(f"{own.name} / {utm}") or _code_named(f"WGS 84 / {utm}")
+    return (code, "The sources' UTM zone") if code else as_it_is
+
+
+def _code_named(name: str) -> str | None:
+    """By name, since headers round a CRS's numbers."""
+    kinds = [PJType.PROJECTED_CRS, PJType.GEOGRAPHIC_2D_CRS]
+    return next(
+        (f"EPSG:{it.code}" for it in query_crs_info("EPSG", kinds) if it.name == name), None
+    )
+
+
+def _findings(rasters: Sequence[Raster]) -> str:
+    names = dict.fromkeys(name_of(raster.grid.crs) for raster in rasters)
+    finest = min(math.hypot(r.grid.transform.b, r.grid.transform.e) for r in rasters)
+    units = dict.fromkeys(raster.units or "an unstated unit" for raster in rasters)
+    return (
+        f"{counted(len(rasters), 'raster')} in {' and '.join(names)}, "
+        f"pixels of {finest:.6g}, heights in {' and '.join(units)}"
+    )
+
+
+def _one_line(text: str) -> str:
+    return shorten("".join(letter if letter.isprintable() else " " for letter in text), 200)
+
+
+def _scalar(text: str) -> str:
+    """YAML that loads as this very text."""
+    is_plain = re.fullmatch(r"[\w./][\w./*:+-]*[\w*]", text) and re.search(
+        r"[/:]|\.[a-z]{3}$", text
+    )
+    if is_plain and not text.startswith((".inf", ".nan")) and not text[0].isdigit():
+        return text
+    return json.dumps(text.replace("${", "$${"), ensure_ascii=False)

@@ -1,0 +1,142 @@
+"""The client's side: it gathers what happens to a job, and sends it twice a second."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from types import TracebackType
+from typing import NamedTuple, Self
+
+from distributed import Client
+
+from tilepipe.cluster.dashboard.events import (
+    LIVE,
+    TOPIC,
+    Device,
+    Event,
+    Figures,
+    Layout,
+    Phase,
+    State,
+)
+from tilepipe.cluster.dashboard.plugin import DashboardPlugin
+from tilepipe.core.grid import Window
+from tilepipe.devices.faults import Unit
+from tilepipe.execution.usage import Usage
+from tilepipe.planning.planner import Plan
+
+_SECONDS_BETWEEN_EVENTS = 0.5
+_RECENT_EVENTS = 60  # that rates are taken over
+
+
+class _Totals(NamedTuple):
+    time: float
+    pixels: int
+    busy: dict[Unit, float]
+
+
+class Feed:
+    """Every chunk counts as done until it is marked otherwise."""
+
+    def __init__(self, client: Client, run: str, title: str, plan: Plan, usage: Usage) -> None:
+        self._client, self._run, self._title, self._usage = client, run, title, usage
+        self._window = plan.surface.grid.window
+        self._numbers = {chunk.square: number for number, chunk in enumerate(plan.chunks)}
+        self._states = bytearray([State.DONE]) * len(self._numbers)
+        self._changed = set(self._numbers.values())
+        self._pixels_left = self._pixels_made = self._failures = 0
+        self._threads: dict[Unit, int] = {}  # the most that each has had
+        self._present: set[Unit] = set()
+        self._start = _Totals(time.monotonic(), 0, {})
+        self._recent = deque([self._start], _RECENT_EVENTS)
+        self._phase: Phase | None = None  # as last sent
+
+    def __enter__(self) -> Self:
+        self._client.register_plugin(DashboardPlugin())
+        return self
+
+    def __exit__(
+        self, _: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._client.status == "running":
+            with suppress(OSError):  # losing the scheduler now must not hide how the job ended
+                stopped = isinstance(error, KeyboardInterrupt)
+                self.tell("stopped" if stopped else "failed" if error else "finished")
+
+    def mark(self, square: Window, state: State) -> None:
+        number, pixels = self._numbers[square], (square & self._window).pixels
+        if state is State.DONE:
+            self._pixels_left -= pixels
+            self._pixels_made += pixels
+        elif self._states[number] == State.DONE:
+            self._pixels_left += pixels
+        self._failures += state is State.FAILED
+        self._states[number] = state
+        self._changed.add(number)
+
+    def attend(self, threads: Mapping[Unit, int]) -> None:
+        """The devices that are at work now, and the threads that feed each."""
+        self._present = set(threads)
+        for unit, count in threads.items():
+            self._threads[unit] = max(count, self._threads.get(unit, 0))
+
+    def tell(self, phase: Phase) -> None:
+        """Costs next to nothing unless the phase is new or an event is due."""
+        now = time.monotonic()
+        if phase == self._phase and now - self._recent[-1].time < _SECONDS_BETWEEN_EVENTS:
+            return
+        changed, self._changed = sorted(self._changed), set()
+        states = bytes(self._states[number] for number in changed)
+        event = Event(
+            run=self._run, changed=changed, states=states, figures=self._figures(phase, now)
+        )
+        if not self._phase:
+            event["layout"] = self._layout()
+        self._phase = phase
+        self._client.log_event(TOPIC, event)
+
+    def _layout(self) -> Layout:
+        columns = [square.left // square.width for square in self._numbers]
+        rows = [square.top // square.height for square in self._numbers]
+        left, top = min(columns), min(rows)
+        return Layout(
+            title=self._title,
+            client=self._client.id,
+            columns=[column - left for column in columns],
+            rows=[row - top for row in rows],
+        )
+
+    def _figures(self, phase: Phase, now: float) -> Figures:
+        """Rates are recent ones while the job runs, and over the whole of it afterwards."""
+        since = self._recent[0] if phase in LIVE else self._start
+        busy = {unit: work.busy for unit, work in self._usage.work.items()}
+        self._recent.append(_Totals(now, self._pixels_made, busy))
+        span = max(now - since.time, 1e-3)
+        rate = (self._pixels_made - since.pixels) / span
+        units = {*self._threads, *busy, *(fault.unit for fault in self._usage.faults.values())}
+        return Figures(
+            phase=phase,
+            seconds=now - self._start.time,
+            pixels_per_second=rate,
+            seconds_left=self._pixels_left / rate if rate and phase == "computing" else None,
+            failures=self._failures,
+            devices=[
+                self._device(unit, (busy.get(unit, 0) - since.busy.get(unit, 0)) / span)
+                for unit in sorted(units)
+            ],
+        )
+
+    def _device(self, unit: Unit, load: float) -> Device:
+        work, fault = self._usage.work.get(unit), self._usage.faults.get(unit.key)
+        lanes = 1 if work and work.takes_turns else self._threads.get(unit, 1)
+        return Device(
+            name=unit.name,
+            machine=unit.machine,
+            identity=unit.identity,
+            state="quarantined" if fault else "healthy" if unit in self._present else "gone",
+            reason=fault.reason if fault else "",
+            chunks=work.chunks if work else 0,
+            busy_share=min(load / lanes, 1),  # a chunk's seconds all count at its end
+            busy_seconds=work.busy if work else 0,
+            lock_wait_seconds=work.lock_wait if work else 0,
+        )

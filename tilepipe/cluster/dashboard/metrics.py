@@ -1,0 +1,75 @@
+"""The board as Prometheus metrics, after dask's own."""
+
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from distributed.http.scheduler.prometheus.core import PrometheusHandler
+from prometheus_client import Metric, generate_latest
+from prometheus_client.registry import Collector
+
+from tilepipe.cluster.dashboard.board import Board, JobView
+from tilepipe.cluster.dashboard.events import Phase
+
+# Counters end in _total.
+_HELP = {
+    "job_phase": "1 for the phase that the job is in",
+    "chunks": "Chunks in each state",
+    "chunk_failures_total": "Attempts at a chunk that failed",
+    "pixels_per_second": "Output pixels made in a second, of late",
+    "seconds_left": "Until all chunks are done, at that rate",
+    "device_state": "1 for the state that the device is in",
+    "device_chunks_total": "Chunks that the device has done",
+    "device_busy_ratio": "The share of the time that the device was busy, of late",
+    "device_busy_seconds_total": "Time that the device was busy",
+    "device_lock_wait_seconds_total": "Time that threads waited for the device's lock",
+}
+
+
+class MetricsHandler(PrometheusHandler):
+    def __init__(self, *args: Any, board: Board, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)  # type: ignore[no-untyped-call]
+        self._collector = _BoardCollector(board)
+
+    def get(self) -> None:
+        super().get()  # type: ignore[no-untyped-call]
+        self.write(generate_latest(self._collector))
+
+
+class _BoardCollector(Collector):
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def collect(self) -> list[Metric]:
+        families = {
+            name: Metric(
+                f"tilepipe_{name.removesuffix('_total')}",
+                text,
+                "counter" if name.endswith("_total") else "gauge",
+            )
+            for name, text in _HELP.items()
+        }
+        for run, job in self._board.jobs.items():
+            for name, labels, value in _samples(job):
+                labels = {"run": run, "outputs": job.layout["title"]} | labels
+                families[name].add_sample(f"tilepipe_{name}", labels, value)
+        return list(families.values())
+
+
+def _samples(job: JobView) -> Iterator[tuple[str, dict[str, str], float]]:
+    figures = job.figures
+    for phase in get_args(Phase):
+        yield "job_phase", {"phase": phase}, phase == figures["phase"]
+    for state, count in job.counts.items():
+        yield "chunks", {"state": state}, count
+    yield "chunk_failures_total", {}, figures["failures"]
+    # An ended job keeps its averages for the page. Here they would add to the cluster's rate.
+    yield "pixels_per_second", {}, figures["pixels_per_second"] * job.is_live
+    if figures["seconds_left"] is not None:
+        yield "seconds_left", {}, figures["seconds_left"]
+    for device in figures["devices"]:
+        which = {"name": device["name"], "machine": device["machine"], "device": device["identity"]}
+        yield "device_state", which | {"state": device["state"], "reason": device["reason"]}, 1
+        yield "device_chunks_total", which, device["chunks"]
+        yield "device_busy_ratio", which, device["busy_share"] * job.is_live
+        yield "device_busy_seconds_total", which, device["busy_seconds"]
+        yield "device_lock_wait_seconds_total", which, device["lock_wait_seconds"]

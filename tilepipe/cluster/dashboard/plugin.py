@@ -1,0 +1,84 @@
+"""The scheduler plugin: it keeps the board, and serves it on the dashboard's port."""
+
+from importlib.resources import files
+from typing import Any
+
+from distributed import Scheduler, SchedulerPlugin
+from tornado import web
+
+from tilepipe.cluster.dashboard.board import Board
+from tilepipe.cluster.dashboard.events import TOPIC
+
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_POLICY = "default-src 'self'; img-src data:"
+_DIGITS = bytes.maketrans(bytes(range(10)), b"0123456789")
+
+
+class DashboardPlugin(SchedulerPlugin):
+    name = "tilepipe-dashboard"
+    idempotent = True
+
+    def __init__(self) -> None:
+        self.board = Board()
+
+    async def start(self, scheduler: Scheduler) -> None:
+        board = {"board": self.board}
+        routes: list[Any] = [
+            (r"/tilepipe", _File),
+            (r"/tilepipe/", web.RedirectHandler, {"url": "../tilepipe"}),
+            (r"/tilepipe/page\.(css|js)", _File),
+            (r"/tilepipe/jobs", _Jobs, board),
+            (r"/tilepipe/jobs/(\w+)", _Layout, board),
+            (r"/metrics", _Metrics, board | {"dask_server": scheduler}),
+        ]
+        scheduler.http_application.add_handlers(".*", routes)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == TOPIC:
+            self.board.apply(msg)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self.board.abandon(client)
+
+
+class _File(web.RequestHandler):
+    def get(self, suffix: str = "html") -> None:
+        self.set_header("Content-Type", f"{_MEDIA_TYPES[suffix]}; charset=utf-8")
+        self.set_header("Content-Security-Policy", _POLICY)
+        self.write(files(__package__).joinpath(f"page.{suffix}").read_bytes())
+
+
+class _BoardHandler(web.RequestHandler):
+    def initialize(self, board: Board) -> None:
+        self.jobs = board.jobs
+
+
+class _Jobs(_BoardHandler):
+    def get(self) -> None:
+        jobs = [
+            {
+                "run": run,
+                "title": job.layout["title"],
+                "chunks": job.counts,
+                "states": job.states.translate(_DIGITS).decode(),
+                **job.figures,
+            }
+            for run, job in reversed(self.jobs.items())
+        ]
+        self.write({"jobs": jobs})
+
+
+class _Layout(_BoardHandler):
+    def get(self, run: str) -> None:
+        if not (job := self.jobs.get(run)):
+            raise web.HTTPError(404)
+        self.write({"columns": job.layout["columns"], "rows": job.layout["rows"]})
+
+
+class _Metrics(web.RequestHandler):
+    """Stands in for the real handler, so that only a scrape imports prometheus_client."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        from tilepipe.cluster.dashboard.metrics import MetricsHandler
+
+        return MetricsHandler(*args, **kwargs)

@@ -1,0 +1,95 @@
+"""A supervised worker process: `python -m tilepipe.cluster.workers.main ORDERS`, given as JSON.
+
+It tells its parent, a line at a time, how many devices it found and when it is inside a driver.
+It reads its settings as a line of JSON, and works until its input closes.
+"""
+
+import asyncio
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from functools import partial
+
+from tilepipe.core.methods import Method
+from tilepipe.core.process_setup import tune_interpreter
+from tilepipe.devices.backend_pool import Bench
+from tilepipe.devices.faults import Fault
+from tilepipe.devices.watchdog import Watch
+from tilepipe.errors import TilepipeError
+
+_FOR_FIRST_TASKS = (
+    "tilepipe.execution.tasks",
+    "tilepipe.formats.cog.writer",
+    "fsspec.implementations.local",
+)
+
+
+def main() -> None:
+    tune_interpreter()
+    orders = json.loads(sys.argv[1])
+    to_parent = os.dup(1)
+    os.dup2(2, 1)  # drivers print
+
+    def tell(kind: str, value: object) -> None:
+        with suppress(BrokenPipeError):  # the parent has died, and this process is about to
+            os.write(to_parent, json.dumps([kind, value]).encode() + b"\n")
+
+    bench = Bench(Watch(partial(tell, "using")))
+    bench.watch.seconds = orders["timeout"]
+    bench.shun(Fault(*fields) for fields in orders["faults"])
+
+    def wake_device() -> None:
+        count = 0
+        try:
+            count = len(bench.devices(orders["device"]))
+        finally:
+            tell("devices", count)
+        if orders["method"]:
+            with suppress(TilepipeError):  # the job's first task meets it again, and reports it
+                bench.backend(orders["device"], Method[orders["method"].upper()])
+
+    threading.Thread(target=wake_device, daemon=True).start()
+    asyncio.run(_work(bench, for_one_job=bool(orders["method"])))
+
+
+async def _work(bench: Bench, *, for_one_job: bool) -> None:
+    import dask
+
+    from tilepipe.cluster.workers.settings import DASK_SETTINGS, quiet_dask, start_worker
+    from tilepipe.io import location
+
+    for module in _FOR_FIRST_TASKS:  # while the parent plans
+        importlib.import_module(module)
+    if line := sys.stdin.readline():
+        threading.Thread(target=_end_with_parent, daemon=True).start()
+        settings = json.loads(line)
+        location.keyring.update(settings.get("keyring", {}))
+        # A worker that serves many jobs keeps dask's log, for its operator.
+        with quiet_dask() if for_one_job else dask.config.set(DASK_SETTINGS):
+            try:
+                worker = await start_worker(settings, bench)
+            except RuntimeError as error:
+                cause = error.__cause__ or error
+                print(
+                    f"Error: the worker cannot start: {cause}. Check --host and --port.",
+                    file=sys.stderr,
+                )
+                os._exit(2)
+            asyncio.get_running_loop().add_signal_handler(
+                signal.SIGTERM, worker.loop.add_callback, worker.close_gracefully
+            )
+            await worker.finished()
+    os._exit(0)  # a thread in a driver may never return
+
+
+def _end_with_parent() -> None:
+    sys.stdin.read()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""The worker processes of a local cluster, as their parent sees them.
+
+They start before the job is planned, since importing and waking a GPU take longer than planning
+does. This module is light for the same reason.
+"""
+
+from tilepipe.cluster.workers.supervisor import WorkerProcess
+from tilepipe.config import Config, Run
+from tilepipe.core.process_setup import usable_cores, usable_memory
+from tilepipe.devices.discover import might_have_device
+from tilepipe.errors import TilepipeError
+
+# Past these, threads queue for the GIL. Those that feed a device hold it for more of their time.
+_CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
+_MOST_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
+_BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
+
+
+def local_workers(run: Run) -> int:
+    """With one GPU, if there is any."""
+    if run.workers or run.threads or run.memory_limit:  # each worker would get this much
+        return run.workers or 1
+    return processes_for(usable_cores(), usable_memory(), has_device=might_have_device(run.device))
+
+
+def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
+    feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * has_device
+    return max(min(max(cores // _CORES_PER_PROCESS, feeders), memory // _BYTES_PER_PROCESS), 1)
+
+
+class WorkerProcesses:
+    """None at all if the job's one worker can live in this process."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, run = config, config.run
+        count = local_workers(run)
+        needed = not run.scheduler and (might_have_device(run.device) or count > 1)
+        self.started = [self._start() for _ in range(count * needed)]
+
+    def complete(self) -> int:
+        """Start more, until each GPU has as many. Returns how many workers the job has."""
+        if self.started and not self._config.run.workers:
+            more = -len(self.started) % max(self.started[0].count_devices(), 1)
+            self.started += [self._start() for _ in range(more)]
+        return len(self.started) or 1
+
+    def supervise(self) -> int:
+        """How many workers to expect."""
+        codes = [process.exit_code for process in self.started]
+        if codes and None not in codes:
+            raise TilepipeError(
+                f"The workers keep dying (exit code {codes[0]}), perhaps out of memory. "
+                "Lower `run.threads` or `run.chunk_size`, then run the same command again."
+            )
+        return codes.count(None) or 1
+
+    def dismiss(self) -> None:
+        """Without waiting: a GPU takes a third of a second to let go."""
+        for process in self.started:
+            process.kill()
+
+    def stop(self) -> None:
+        self.dismiss()
+        for process in self.started:
+            process.stop()
+
+    def _start(self) -> WorkerProcess:
+        run = self._config.run
+        return WorkerProcess(run.device, self._config.target.resampling, run.device_timeout)

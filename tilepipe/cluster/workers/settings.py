@@ -1,0 +1,61 @@
+"""A dask worker with our plugin, and the settings that dask runs under."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+from distributed import Worker
+from distributed.comm.addressing import get_address_host
+from distributed.utils import get_ip
+
+from tilepipe.cluster.device_plugin import DeviceLockPlugin
+from tilepipe.cluster.network import LOOPBACK, Tls
+from tilepipe.devices.backend_pool import Bench
+
+DASK_SETTINGS = {
+    # dask can free none of our memory, so a paused worker would stay paused. Threads are limited
+    # to what fits instead.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.profile.enabled": False,  # sampling takes the GIL a hundred times a second
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.diagnostics.nvml": False,  # slow to start, and blind to other makers' GPUs
+    "distributed.diagnostics.computations.nframes": 0,
+}
+
+
+def _without_prometheus() -> dict[str, list[str]]:
+    """It is slow to import. Our dashboard serves /metrics, and imports it when it is scraped."""
+    keys = "distributed.scheduler.http.routes", "distributed.worker.http.routes"
+    return {key: [m for m in dask.config.get(key) if "prometheus" not in m] for key in keys}
+
+
+@contextmanager
+def quiet_dask() -> Iterator[None]:
+    """dask logs every failed task with its traceback. We tell the user ourselves."""
+    with ExitStack() as stack, dask.config.set(DASK_SETTINGS | _without_prometheus()):
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
+        yield
+
+
+async def start_worker(settings: Mapping[str, Any], bench: Bench) -> Worker:
+    tls = Tls(*settings.get("tls", ()))
+    worker = Worker(
+        settings["scheduler"],
+        nthreads=settings["threads"],
+        memory_limit=settings["memory"],
+        plugins=(DeviceLockPlugin(bench),),
+        # With no host, dask would listen on every interface.
+        host=settings.get("host", LOOPBACK) or get_ip(get_address_host(settings["scheduler"])),
+        port=settings.get("port"),
+        protocol=tls.protocol,
+        security=tls.security("worker"),
+        dashboard_address=settings.get("dashboard", f"{LOOPBACK}:0"),
+    )
+    await worker
+    return worker

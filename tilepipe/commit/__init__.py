@@ -1,0 +1,1 @@
+"""Stage encoded tiles, journal which of them count, and publish each output whole."""

@@ -1,0 +1,110 @@
+"""Copy staged bytes into an output's files. Doing any of it twice is harmless."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tilepipe.commit.staging import Staging
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.writer import Segment, Span
+from tilepipe.io.location import Location, etag, s3_code
+
+_TAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
+
+
+@dataclass(frozen=True, slots=True)
+class FileRange:
+    """Of a local file, whose folder exists."""
+
+    location: Location
+    segments: Sequence[Segment]
+    offset: int
+
+    def write(self, pieces: list[bytes | memoryview], staging: Staging) -> None:
+        # In one write, for threads take turns at a file. Unlike bytes, numpy joins without the GIL.
+        whole = np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])
+        with self.location.explained("write"):
+            # Not truncated: a second attempt must never undo the first, even for a moment.
+            descriptor = os.open(self.location.path, os.O_WRONLY | os.O_CREAT, 0o666)
+            with os.fdopen(descriptor, "wb") as file:
+                file.seek(self.offset)
+                file.write(whole.data)
+                file.flush()
+                if sys.platform == "linux":  # start it on its way to the disk, and do not wait
+                    os.posix_fadvise(descriptor, self.offset, whole.size, os.POSIX_FADV_DONTNEED)
+
+
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """A whole file, to S3."""
+
+    location: Location
+    segments: Sequence[Segment]
+    token: bytes  # of the run's claim
+
+    def write(self, pieces: list[bytes | memoryview], staging: Staging) -> None:
+        body = b"".join(pieces)
+        # However late these arrive, they cannot replace what a newer run has written.
+        if self._put(body, staging, IfNoneMatch="*"):
+            return
+        if (old := self.location.stat()) and self._put(body, staging, IfMatch=etag(old.version)):
+            return
+        staging.confirm(self.token)
+        self.location.write(body)  # the store takes no conditions, or this task ran twice
+
+    def _put(self, body: bytes, staging: Staging, **condition: str) -> bool:
+        staging.confirm(self.token)
+        try:
+            self.location.call("write", "put_object", Body=body, **condition)
+        except TilepipeError as error:
+            if s3_code(error) not in _TAKEN:
+                raise
+            return False
+        return True
+
+
+@dataclass(frozen=True, slots=True)
+class UploadPart:
+    """Of a multipart upload to S3."""
+
+    location: Location
+    segments: Sequence[Segment]
+    upload: str
+    number: int
+
+    def write(self, pieces: list[bytes | memoryview], staging: Staging) -> dict[str, object]:
+        part = {"PartNumber": self.number}
+        body = b"".join(pieces)
+        reply = self.location.call("write", "upload_part", UploadId=self.upload, Body=body, **part)
+        return {"ETag": reply["ETag"], **part}
+
+
+Copy = FileRange | Upload | UploadPart
+
+
+def assemble(staging: Staging, copy: Copy) -> object:
+    staged = staging.read([segment for segment in copy.segments if isinstance(segment, Span)])
+    pieces = [next(staged) if isinstance(each, Span) else each for each in copy.segments]
+    return copy.write(pieces, staging)
+
+
+def assemble_from_afar(staging: Staging, copy: Copy) -> object:
+    """On a shared disk, the client's syncing need not reach what this machine has cached."""
+    reply = assemble(staging, copy)
+    if isinstance(copy, FileRange):
+        with copy.location.explained("write"):
+            sync(copy.location.path)
+    return reply
+
+
+def sync(path: Path) -> None:
+    """Of a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,112 @@
+"""Which nodes of each output are committed, and which overviews can be made next."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Any
+
+from tilepipe.commit.staging import Part, Record, Seed, Staging
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import Window
+from tilepipe.formats.pyramid import Node
+from tilepipe.formats.writer import TileIndex, Writer
+
+_REVOKED = {"revoked": True}  # the notes of a record that cancels the one before it
+
+
+class Ledger:
+    """One output's."""
+
+    def __init__(self, writer: Writer, squares: Sequence[Window]) -> None:
+        self.writer = writer
+        self.staging = Staging.beside(writer.location)
+        self.due: deque[Node] = deque()  # overviews whose children are all committed
+        self._settings = fingerprint(writer.signature())
+        self._earlier = self.staging.committed()
+        self._parts: dict[Node, Part] = {}
+        self._children: dict[Node, list[Node]] = defaultdict(list)
+        nodes = [writer.pyramid.leaf(square) for square in squares]
+        for node in nodes:  # grows as it goes
+            for parent in writer.pyramid.parents(node):
+                if parent not in self._children:
+                    nodes.append(parent)
+                self._children[parent].append(node)
+        self._awaited = {parent: len(children) for parent, children in self._children.items()}
+        self._total = len(nodes)
+        self._unwritten: SimpleQueue[Record] = SimpleQueue()
+        self._journalist = ThreadPoolExecutor(1, "journal")
+        self._writes: deque[Future[None]] = deque()
+
+    @property
+    def complete(self) -> bool:
+        return len(self._parts) == self._total
+
+    @property
+    def has_earlier(self) -> bool:
+        return bool(self._earlier)
+
+    def earlier(self, inputs: str) -> Record | None:
+        """What an earlier try committed for these inputs."""
+        record = self._earlier.get(fingerprint(self._settings, inputs))
+        return record if record and record.notes != _REVOKED else None
+
+    def commit(self, node: Node, inputs: str, part: Part, notes: dict[str, Any]) -> None:
+        self._unwritten.put(Record(fingerprint(self._settings, inputs), part, notes))
+        self._writes.append(self._journalist.submit(self._write_journal))
+        while self._writes and self._writes[0].done():
+            self._writes.popleft().result()
+        self.accept(node, part)
+
+    def accept(self, node: Node, part: Part) -> None:
+        self._parts[node] = part
+        for parent in self.writer.pyramid.parents(node):
+            self._awaited[parent] -= 1
+            if self._awaited[parent]:
+                continue
+            if record := self.earlier(self.inputs(parent)):
+                self.accept(parent, record.part)
+            else:
+                self.due.append(parent)
+
+    def revoke(self, leaves: Mapping[Node, str]) -> None:
+        """Take back chunks, given with their inputs, and all above them, from later tries too.
+
+        Every overview that can be made is then due, so none may still be under way.
+        """
+        for leaf, inputs in leaves.items():
+            self._unwritten.put(
+                Record(fingerprint(self._settings, inputs), self._parts[leaf], _REVOKED)
+            )
+        self._journalist.submit(self._write_journal).result()
+        nodes = list(leaves)
+        for node in nodes:  # grows as it goes
+            if self._parts.pop(node, None):
+                for parent in self.writer.pyramid.parents(node):
+                    self._awaited[parent] += 1
+                    nodes.append(parent)
+        ready = (node for node, awaited in self._awaited.items() if not awaited)
+        self.due = deque(node for node in ready if node not in self._parts)
+
+    def inputs(self, overview: Node) -> str:
+        """Names the very blobs below it, so that redoing a chunk revokes all above."""
+        return fingerprint(
+            overview, [self._parts[child].blob for child in self._children[overview]]
+        )
+
+    def seeds(self, overview: Node) -> list[Seed]:
+        return [seed for child in self._children[overview] if (seed := self._parts[child].seed)]
+
+    def index(self) -> TileIndex:
+        return TileIndex([(part.blob, part.tiles) for part in self._parts.values()])
+
+    def close(self) -> None:
+        """Finish writing the journal."""
+        self._journalist.shutdown()
+        while self._writes:
+            self._writes.popleft().result()
+
+    def _write_journal(self) -> None:
+        """All that has gathered while the last write was under way."""
+        if records := [self._unwritten.get() for _ in range(self._unwritten.qsize())]:
+            self.staging.commit(records)

@@ -1,0 +1,210 @@
+"""Work in progress, kept beside its output: blobs of tiles, and a journal of which ones count.
+
+    .NAME.tilepipe/blobs/NODE-NONCE     written once, by one attempt at one node
+    .NAME.tilepipe/journal/TIME-NONCE   "FORMAT CRC", then a JSON list of records
+    .NAME.tilepipe/claim                names the one run that may commit, publish and tidy up
+
+An attempt that runs twice leaves two blobs. Only the client writes the journal, and only for the
+first result that it gets, so every output takes the same attempt.
+"""
+
+import base64
+import json
+import secrets
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from isal import isal_zlib
+
+from tilepipe.commit.damage import Damaged
+from tilepipe.core.grid import Window
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.writer import TILE, Span, Tiles
+from tilepipe.io.location import Location
+
+FORMAT = 1
+_CONCURRENT_REQUESTS = 8
+_CONCURRENT_PAGES = 32  # they are small, and a long job leaves thousands
+
+# By staging folder, what this process wrote in its claim file.
+tokens: dict[Location, bytes] = {}
+
+
+class Superseded(TilepipeError):
+    """A newer run has the output."""
+
+
+class Seed(NamedTuple):
+    """Raw float32 heights for the node above."""
+
+    window: Window
+    span: Span
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Part:
+    """What one attempt at one node staged for one output. No blob exists if all was void."""
+
+    blob: str
+    tiles: Tiles
+    seed: Seed | None
+
+    @property
+    def size(self) -> int:
+        return int(self.tiles["size"].sum()) + (self.seed.span.size if self.seed else 0)
+
+    def spans(self) -> list[Span]:
+        tiles = [Span(self.blob, *tile[3:]) for tile in self.tiles.tolist()]
+        return [*tiles, self.seed.span] if self.seed else tiles
+
+
+class Record(NamedTuple):
+    fingerprint: str  # of all that went into the part
+    part: Part
+    notes: dict[str, Any]  # for the report
+
+
+@dataclass(frozen=True, slots=True)
+class Staging:
+    folder: Location
+
+    @classmethod
+    def beside(cls, output: Location) -> "Staging":
+        return cls(output.parent / f".{output.name}.tilepipe")
+
+    @property
+    def blobs(self) -> Location:
+        return self.folder / "blobs"
+
+    @property
+    def journal(self) -> Location:
+        return self.folder / "journal"
+
+    @property
+    def claim(self) -> Location:
+        return self.folder / "claim"
+
+    def exists(self) -> bool:
+        with self.folder.explained("look at"):
+            return self.folder.path.is_dir() if self.folder.is_local else bool(self.folder.files())
+
+    def create(self, token: bytes) -> None:
+        """Also proves, before any work is done, that the place can be written."""
+        self.blobs.make_folder()
+        self.journal.make_folder()
+        self.claim.write(token)
+        (self.folder / "README").write(b"Unfinished work of tilepipe. Delete it to start again.\n")
+
+    def holder(self) -> bytes | None:
+        return read_if_there(self.claim)
+
+    def confirm(self, token: bytes) -> None:
+        if self.holder() != token:
+            raise Superseded(
+                f"{self.folder}: a newer run has taken over this output, or the folder was "
+                "deleted, so this run has stopped. If no other is going, run the command again."
+            )
+
+    def commit(self, records: Iterable[Record]) -> None:
+        if token := tokens.get(self.folder):
+            self.confirm(token)
+        body = json.dumps([_to_json(record) for record in records]).encode()
+        name = f"{time.time_ns():020}-{secrets.token_hex(4)}"
+        (self.journal / name).write(b"%d %d\n" % (FORMAT, isal_zlib.crc32(body)), body)
+
+    def committed(self) -> dict[str, Record]:
+        """By fingerprint, the latest of each, leaving out any whose blob is missing or short."""
+        if not (names := self.journal.files()):
+            return {}
+        sizes = {name: stat.size for name, stat in self.blobs.files().items()}
+        with ThreadPoolExecutor(_CONCURRENT_PAGES) as pool:
+            records = [record for page in pool.map(self._read_page, names) for record in page]
+        return {r.fingerprint: r for r in records if sizes.get(r.part.blob, 0) == r.part.size}
+
+    def read(self, spans: Sequence[Span]) -> Iterator[memoryview]:
+        """Each span's bytes, checked. Neighbours in a blob are fetched together."""
+        runs: list[list[Span]] = []
+        for span in spans:
+            last = runs[-1][-1] if runs else None
+            if last and (last.blob, last.start + last.size) == (span.blob, span.start):
+                runs[-1].append(span)
+            else:
+                runs.append([span])
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+            for pieces in (map if self.folder.is_local else pool.map)(self._read_run, runs):
+                yield from pieces
+
+    def sweep(self) -> None:
+        """Remove the blobs that do not count. No run may be staging meanwhile."""
+        if names := self.blobs.files().keys():
+            self.blobs.remove_files(names - {r.part.blob for r in self.committed().values()})
+
+    def remove(self) -> None:
+        if self.folder.is_local:  # freeing gigabytes of cached pages is slow for one thread
+            with suppress(OSError), ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+                list(pool.map(Path.unlink, self.blobs.path.iterdir()))
+        self.folder.remove_folder()
+
+    def scrub(self) -> None:
+        """Remove every damaged blob."""
+
+        def check(record: Record) -> None:
+            with suppress(Damaged):
+                list(self.read(record.part.spans()))
+
+        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
+            list(pool.map(check, self.committed().values()))
+
+    def _read_run(self, run: list[Span]) -> list[memoryview]:
+        blob, first = self.blobs / run[0].blob, run[0].start
+        data = memoryview(read_if_there(blob, first, run[-1].start + run[-1].size) or b"")
+        pieces = [data[span.start - first :][: span.size] for span in run]
+        if any(isal_zlib.crc32(p) != span.crc for p, span in zip(pieces, run, strict=True)):
+            self.blobs.remove_files([blob.name])
+            raise Damaged(
+                f"{blob}: this staged work is damaged or missing. Check the disk, and that every "
+                "worker sees this same folder, then run the same command again to redo it."
+            )
+        return pieces
+
+    def _read_page(self, name: str) -> list[Record]:
+        head, _, body = (self.journal / name).read().partition(b"\n")
+        version, _, crc = head.partition(b" ")
+        if crc != b"%d" % isal_zlib.crc32(body) or not body:
+            return []  # cut short by a crash: its chunks are redone
+        if version != b"%d" % FORMAT:
+            raise TilepipeError(
+                f"{self.folder}: a later tilepipe staged this work. Upgrade, or delete the folder."
+            )
+        return [_from_json(item) for item in json.loads(body)]
+
+
+def read_if_there(file: Location, start: int | None = None, end: int | None = None) -> bytes | None:
+    try:
+        return file.read(start, end)
+    except TilepipeError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            return None
+        raise
+
+
+def _to_json(record: Record) -> dict[str, Any]:
+    return {
+        "fingerprint": record.fingerprint,
+        "blob": record.part.blob,
+        "tiles": base64.b64encode(record.part.tiles.tobytes()).decode(),
+        "seed": record.part.seed,
+        "notes": record.notes,
+    }
+
+
+def _from_json(item: dict[str, Any]) -> Record:
+    seed = item["seed"] and Seed(Window(*item["seed"][0]), Span(*item["seed"][1]))
+    part = Part(item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), seed)
+    return Record(item["fingerprint"], part, item["notes"])

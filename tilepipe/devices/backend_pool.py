@@ -1,0 +1,80 @@
+"""A worker's back ends: opened when first asked for, and kept from job to job."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from tilepipe.core.device_choice import DeviceChoice
+from tilepipe.devices.discover import FoundDevice, find_devices
+from tilepipe.devices.faults import ALL_DEVICES, DeviceFailed, Fault, NoDevice, Unit
+from tilepipe.devices.lock import take_seat
+from tilepipe.devices.watchdog import Watch
+
+if TYPE_CHECKING:
+    from tilepipe.core.methods import Method
+    from tilepipe.devices.guard import GuardedBackend
+    from tilepipe.kernels.interface import Backend
+
+
+class Bench:
+    def __init__(self, watch: Watch | None = None) -> None:
+        self.watch = watch or Watch()
+        self.faults: dict[str, Fault] = {}  # by unit key
+        self._lock = threading.RLock()
+        self._seats = ExitStack()
+        self._found: dict[DeviceChoice, list[FoundDevice]] = {}
+        self._opened: dict[str, GuardedBackend] = {}
+
+    def shun(self, faults: Iterable[Fault]) -> None:
+        """Use none of these devices from now on."""
+        for fault in faults:
+            self.faults.setdefault(fault.unit.key, fault)
+
+    def devices(self, choice: DeviceChoice) -> list[FoundDevice]:
+        """Those that `choice` allows, and that nothing is held against."""
+        drivers = Unit.here("OpenCL", ALL_DEVICES)
+        if drivers.key in self.faults:
+            return []
+        with self._lock:
+            if choice not in self._found:
+                with self.watch.using(drivers):
+                    self._found[choice] = find_devices(choice)
+            return [each for each in self._found[choice] if each.unit.key not in self.faults]
+
+    def backend(self, choice: DeviceChoice, method: Method) -> Backend:
+        """Ready to run `method`. A device that fails on the way joins `faults`."""
+        while choice != "cpu" and (devices := self.devices(choice)):
+            with suppress(DeviceFailed):
+                guarded = self._seated(devices)
+                guarded.prepare(method)
+                return guarded
+        if choice == "gpu" or (choice == "opencl" and self._found.get(choice) == []):
+            kind = "GPU" if choice == "gpu" else "device"
+            raise NoDevice(
+                f"run.device: `{choice}` needs an OpenCL {kind}, and no worker has one. "
+                "Install the device's OpenCL driver, or set `device: auto` to use the CPU."
+            )
+        from tilepipe.kernels.cpu.backend import CpuBackend
+
+        return CpuBackend()
+
+    def unit(self, backend: Backend) -> Unit:
+        units = (each.unit for each in list(self._opened.values()) if each is backend)
+        return next(units, None) or Unit.here(backend.device.name, "cpu")
+
+    def close(self) -> None:
+        self._opened.clear()
+        self._seats.close()
+
+    def _seated(self, devices: list[FoundDevice]) -> GuardedBackend:
+        from tilepipe.devices.guard import GuardedBackend
+
+        identities = [device.identity for device in devices]
+        with self._lock:
+            if not self._opened.keys() & identities:
+                device = devices[take_seat(identities, self._seats)]
+                self._opened[device.identity] = GuardedBackend(device, self.watch, self.faults)
+            return next(self._opened[each] for each in identities if each in self._opened)

@@ -1,0 +1,83 @@
+"""Add up the notes that chunks are committed with."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tilepipe.core.grid import Window
+from tilepipe.core.output_spec import METRES
+from tilepipe.model.plan import Chunk
+from tilepipe.planning.planner import Plan
+from tilepipe.warp.steps import Step
+
+_CLIFF = 1.0  # metres
+_MOST_LISTED = 100
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._notes: dict[Window, Mapping[str, Any]] = {}
+        self._resumed: set[Window] = set()
+
+    def add(self, chunk: Chunk, notes: Mapping[str, Any], *, resumed: bool) -> None:
+        """A chunk that is redone replaces its earlier self."""
+        self._notes[chunk.square] = notes
+        (self._resumed.add if resumed else self._resumed.discard)(chunk.square)
+
+    @property
+    def resumed(self) -> int:
+        return len(self._resumed)
+
+    @property
+    def devices(self) -> Counter[tuple[str, str]]:
+        """The chunks that each computed in this run, by name and kind."""
+        fresh = (notes for square, notes in self._notes.items() if square not in self._resumed)
+        return Counter((notes["device"][0], notes["device"][1]) for notes in fresh)
+
+    def findings(self, plan: Plan) -> dict[str, Any]:
+        """The report's fields on the heights themselves."""
+        ends = [end for notes in self._notes.values() for end in notes["range"] or ()]
+        valid = sum(notes["valid"] for notes in self._notes.values())
+        filled = sum(notes.get("filled", 0) for notes in self._notes.values())
+        pixels = plan.surface.grid.window.pixels
+        return {
+            "valid_share": valid / pixels if self._notes else None,
+            "filled_share": filled / pixels if self._notes else None,
+            "height_range": [min(ends), max(ends)] if ends else None,
+            "enclosed_gaps": [list(gap) for gap in plan.gaps[:_MOST_LISTED]],
+            "steps": self._steps()[:_MOST_LISTED],
+        }
+
+    def warnings(self, plan: Plan) -> list[str]:
+        if not any(notes["valid"] > notes.get("filled", 0) for notes in self._notes.values()):
+            what = "void" if plan.surface.fill is None else "`target.fill`"
+            return [f"Every pixel is {what}. Check `target.bounds` and the sources' nodata."]
+        units = plan.surface.units or "m"
+        cliffs = [step for step in self._steps() if abs(step["median"]) * METRES[units] > _CLIFF]
+        if not cliffs:
+            return []
+        upper, lower, median = (cliffs[0][key] for key in ("upper", "lower", "median"))
+        more = f" The report lists {len(cliffs) - 1} more such steps." * (len(cliffs) > 1)
+        return [
+            f"{upper} lies a median {abs(median):.2f} {units} {'above' if median > 0 else 'below'} "
+            f"{lower} where they overlap. Check each source's `units:` and `vertical_crs:`; if the "
+            f"step is real, `feather:` on the first blends it.{more}"
+        ]
+
+    def _steps(self) -> list[dict[str, Any]]:
+        """Between each pair of sources that overlap, the largest first."""
+        pairs: dict[tuple[str, str], list[Step]] = defaultdict(list)
+        for notes in self._notes.values():
+            for step in map(Step._make, notes.get("steps", ())):
+                pairs[step.upper, step.lower].append(step)
+        found = []
+        for (upper, lower), steps in sorted(pairs.items()):
+            values = [value for step in steps for value in step.quantiles]
+            weights = [step.samples for step in steps for _ in step.quantiles]
+            median = float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+            found.append((upper, lower, median, sum(step.samples for step in steps)))
+        found.sort(key=lambda step: -abs(step[2]))
+        keys = "upper", "lower", "median", "samples"
+        return [dict(zip(keys, step, strict=True)) for step in found]

@@ -1,0 +1,102 @@
+"""Unpack a job's first sources while its cluster starts, for workers that share the scratch.
+
+With cores to spare this is done in a process of its own, which runs this module: so many threads
+and the client's imports would hold each other up at the GIL. That process starts before the job is
+planned, so this module imports little.
+
+A failure goes unheard: the worker that needs the source meets it again, and reports it.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tilepipe.core.process_setup import child_environment, tune_interpreter, usable_cores
+
+if TYPE_CHECKING:
+    from tilepipe.config import Run
+    from tilepipe.io.scratch import Scratch
+    from tilepipe.sources.raster import Raster
+
+_THREADS_WORTH_A_PROCESS = 7
+_THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
+_FEWEST_CORES, _MOST_CORES = 3, 8  # to share a member: fewer gain nothing, and more wait to write
+
+
+class HeadStart:
+    def __init__(self, run: Run) -> None:
+        """It takes no more of the machine than `run` gives the workers."""
+        each = [run.threads, run.memory_limit and run.memory_limit // _THREAD_BYTES]
+        limits = [limit * (run.workers or 1) for limit in each if limit is not None]
+        self.threads = max(min([usable_cores() - 1, *limits]), 1)
+        self._process: subprocess.Popen[bytes] | None = None
+        if self.threads >= _THREADS_WORTH_A_PROCESS:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                env=child_environment(),
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+
+    def unpack(self, rasters: Sequence[Raster], scratch: Scratch) -> None:
+        """Returns at once."""
+        from tilepipe.io import location
+
+        if not rasters:
+            self.close()
+        elif self._process and self._process.stdin:
+            orders = rasters, scratch.parent, scratch.run, self.threads, location.keyring
+            with suppress(BrokenPipeError):
+                pickle.dump(orders, self._process.stdin)
+                self._process.stdin.flush()
+        else:
+            _unpack_all(rasters, scratch, 1).shutdown(wait=False)  # Ctrl-C must not wait
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(BrokenPipeError), process:
+                process.kill()
+
+
+def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> ThreadPoolExecutor:
+    from tilepipe.io.inflate import lent_cores
+    from tilepipe.sources.unpack import unpack
+
+    share = min(cores // len(rasters), _MOST_CORES)
+    lent = share if share >= _FEWEST_CORES else 0
+    pool = ThreadPoolExecutor(len(rasters), "unpack", lent_cores.set, (lent,))
+    for raster in rasters:
+        pool.submit(unpack, raster, scratch)
+    return pool
+
+
+def _main() -> None:
+    tune_interpreter()
+    import fsspec.implementations.local  # noqa: F401  (these while the parent plans)
+
+    import tilepipe.sources.unpack
+    from tilepipe.io.scratch import Scratch
+
+    def end_with_parent() -> None:
+        sys.stdin.buffer.read()
+        os._exit(0)
+
+    with suppress(Exception):
+        rasters, parent, run, cores, keyring = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        tilepipe.io.location.keyring.update(keyring)
+        _unpack_all(rasters, Scratch(parent, run), cores).shutdown()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main()

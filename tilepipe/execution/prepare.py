@@ -1,0 +1,136 @@
+"""Everything before the cluster: plan, claim the outputs, and take up earlier work."""
+
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from tilepipe.commit.claim import claimed
+from tilepipe.commit.destination_checks import (
+    refuse_if_source,
+    refuse_if_taken,
+    refuse_if_too_large,
+    resolved,
+)
+from tilepipe.commit.ledger import Ledger
+from tilepipe.commit.staging import Staging
+from tilepipe.config import Config
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.errors import Refused
+from tilepipe.execution.chunk_stats import Tally
+from tilepipe.formats.registry import make_writer
+from tilepipe.formats.writer import Writer
+from tilepipe.io.location import Location, changed
+from tilepipe.io.scratch import Scratch
+from tilepipe.model.plan import Chunk
+from tilepipe.notices import listening
+from tilepipe.planning.planner import Plan, make_plan
+from tilepipe.sources.discover import OWN_OUTPUT
+from tilepipe.sources.raster import File, Raster
+
+_CONCURRENT_STATS = 32
+
+
+@dataclass
+class Work:
+    plan: Plan
+    outputs: dict[str, bool]  # by path, whether this run must write it
+    ledgers: list[Ledger]  # of those that it must
+    warnings: list[str]
+    chunks: list[Chunk] = field(default_factory=list)  # still to do
+    tally: Tally = field(default_factory=Tally)
+
+    def fingerprint(self, writer: Writer) -> str:
+        return fingerprint(self.plan.fingerprint, writer.signature())
+
+
+@contextmanager
+def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Work]:
+    """On leaving without an error, the outputs' staging is removed."""
+    with listening() as warnings:
+        plan = make_plan(config, scratch)
+        writers = [make_writer(output, plan.surface) for output in config.outputs]
+    work = Work(plan, {}, [], warnings)
+    used = _used(plan)
+    refuse_sources_as_outputs(plan, writers)
+    for writer in writers:
+        look_at(writer, work, overwrite)
+        if overwrite and work.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
+            raise Refused(
+                f"{writer.location}: it is another job's output, and lies among the sources. "
+                "If its heights are wanted, write this job elsewhere. If not, delete it."
+            )
+
+    with ExitStack() as stack:
+        squares = [chunk.square for chunk in plan.chunks]
+        for writer in writers:
+            # Beside a finished output, this is from a run that died while tidying up.
+            leftovers = Staging.beside(writer.location).exists()
+            if leftovers or work.outputs[str(writer.location)]:
+                stack.enter_context(claimed(writer, overwrite, partial(_confirm_unchanged, used)))
+            if leftovers:  # claiming may have put an old output back
+                look_at(writer, work, overwrite)
+            if work.outputs[str(writer.location)]:
+                work.ledgers.append(stack.enter_context(closing(Ledger(writer, squares))))
+        if work.ledgers:
+            work.chunks = [chunk for chunk in plan.chunks if not resumed(chunk, work)]
+        yield work
+
+
+def refuse_sources_as_outputs(plan: Plan, writers: Iterable[Writer]) -> None:
+    sources = {file.location for file in _used(plan) | files_of(plan.unused)}
+    for writer in writers:
+        refuse_if_source(writer.location, sources)
+
+
+def _is_left_out(output: Location, plan: Plan) -> bool:
+    """Another job may have made it to be a source: nothing in it says which."""
+    paths = (path for path, reason in plan.skipped if reason == OWN_OUTPUT)
+    return any(resolved(Location(path)).startswith(resolved(output)) for path in paths)
+
+
+def _used(plan: Plan) -> set[File]:
+    return files_of(tile.raster for layer in plan.layers for tile in layer.tiles)
+
+
+def files_of(rasters: Iterable[Raster]) -> set[File]:
+    return {file.outermost for raster in rasters for file in raster.files}
+
+
+def look_at(writer: Writer, work: Work, overwrite: bool) -> None:
+    """Note whether an output needs writing, and refuse if it cannot be."""
+    unfinished = writer.finished_fingerprint() != work.fingerprint(writer)
+    work.outputs[str(writer.location)] = unfinished
+    if unfinished:
+        writer.check()
+        whole = work.plan.surface.grid.window
+        refuse_if_too_large(writer, sum((c.square & whole).pixels for c in work.plan.chunks))
+        refuse_if_taken(writer.location, overwrite)
+
+
+def _confirm_unchanged(sources: Collection[File]) -> None:
+    """A source that was replaced in mid-run may have given its chunks two different contents."""
+
+    def confirm(file: File) -> None:
+        if file.location.stat() != (file.size, file.version):
+            raise changed(file.location)
+
+    with ThreadPoolExecutor(_CONCURRENT_STATS) as pool:
+        # A web server is asked with each read instead.
+        list(pool.map(confirm, (f for f in sources if f.location.protocol in ("file", "s3"))))
+
+
+def resumed(chunk: Chunk, work: Work) -> bool:
+    """Take up what an earlier try committed for a chunk, if it can be."""
+    if not all(ledger.has_earlier for ledger in work.ledgers):
+        return False
+    inputs = work.plan.chunk_fingerprint(chunk)
+    records = [record for ledger in work.ledgers if (record := ledger.earlier(inputs))]
+    # The outputs must share one attempt, or two devices could leave them different pixels.
+    if len(records) < len(work.ledgers) or len({record.part.blob for record in records}) > 1:
+        return False
+    for ledger, record in zip(work.ledgers, records, strict=True):
+        ledger.accept(ledger.writer.pyramid.leaf(chunk.square), record.part)
+    work.tally.add(chunk, records[0].notes, resumed=True)
+    return True

@@ -1,0 +1,104 @@
+"""What a run did, as JSON for programs and as a summary for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tilepipe import __version__
+from tilepipe.core.humanize import counted
+from tilepipe.execution.chunk_stats import Tally
+from tilepipe.execution.progress import duration
+from tilepipe.planning.crs import name_of
+from tilepipe.planning.datums.candidates import Operation
+from tilepipe.planning.heights import vertical_part
+from tilepipe.planning.planner import Plan
+
+Report = dict[str, Any]  # docs/config.md lists its fields
+
+
+def make_report(
+    plan: Plan,
+    tally: Tally,
+    outputs: Mapping[str, bool],
+    stages: Mapping[str, float],
+    warnings: list[str],
+    seconds: float,
+) -> Report:
+    """`outputs` says which ones this run wrote."""
+    grid, total = plan.surface.grid, len(plan.chunks)
+    computed = tally.devices.total()
+    devices = tally.devices.most_common()
+    return {
+        "version": __version__,
+        "seconds": round(seconds, 3),
+        "chunks": {"total": total, "computed": computed, "resumed": total - computed},
+        "devices": [{"name": name, "kind": kind, "chunks": n} for (name, kind), n in devices],
+        "grid": {
+            "crs": name_of(grid.crs),
+            "width": grid.width,
+            "height": grid.height,
+            "bounds": list(grid.bounds),
+            "resolution": [grid.transform.a, -grid.transform.e],
+            "vertical_crs": (vertical := vertical_part(grid.crs)) and str(vertical),
+            "units": plan.surface.units,
+        },
+        "layers": [
+            {
+                "name": layer.name,
+                "rasters": len(layer.tiles),
+                "crs": name_of(layer.tiles[0].raster.grid.crs),
+                "operation": _described(operation),
+                "vertical_operation": shift and _described(shift),
+            }
+            for layer, operation, shift in zip(
+                plan.layers, plan.operations, plan.vertical_operations, strict=True
+            )
+        ],
+        "unused": [str(raster) for raster in plan.unused],
+        "skipped": [{"path": path, "reason": reason} for path, reason in plan.skipped],
+        **tally.findings(plan),
+        "outputs": [{"path": path, "written": written} for path, written in outputs.items()],
+        "stage_seconds": {name: round(spent, 3) for name, spent in sorted(stages.items())},
+        "warnings": warnings,
+    }
+
+
+def introduction(plan: Plan) -> str:
+    grid = plan.surface.grid
+    rasters = sum(len(layer.tiles) for layer in plan.layers)
+    return (
+        f"{counted(rasters, 'raster')} to {grid.width} × {grid.height} pixels in "
+        f"{name_of(grid.crs)}, {plan.sampling.method.name.lower()}, "
+        f"as {counted(len(plan.chunks), 'chunk')}"
+    )
+
+
+def summary(report: Report) -> str:
+    chunks = report["chunks"]
+    if not any(output["written"] for output in report["outputs"]):
+        lines = ["Nothing to do: this job is finished."]
+    else:
+        work = [
+            f"{counted(d['chunks'], 'chunk')} on {d['name']}"
+            + " (OpenCL)" * (d["kind"] == "opencl")
+            for d in report["devices"]
+        ]
+        work += [f"{chunks['resumed']} resumed"] * bool(chunks["resumed"])
+        lines = [f"Done in {duration(report['seconds'])}: {', '.join(work)}."]
+    if report["height_range"]:
+        lowest, highest = report["height_range"]
+        share = report["valid_share"]
+        units, vertical = report["grid"]["units"], report["grid"]["vertical_crs"]
+        meaning = f" {units}" * bool(units) + f" ({vertical})" * bool(vertical)
+        lines.append(
+            f"Heights run from {lowest:.1f} to {highest:.1f}{meaning}, "
+            f"over {share:.1%} of the grid."
+        )
+    if report["filled_share"]:
+        lines.append(f"{report['filled_share']:.1%} of the grid has the height of `target.fill`.")
+    lines += [f"  {output['path']}" for output in report["outputs"]]
+    return "\n".join(lines)
+
+
+def _described(operation: Operation) -> dict[str, Any]:
+    grids = [grid.name for grid in operation.grids]
+    return {"name": operation.name, "accuracy": operation.accuracy, "grids": grids}

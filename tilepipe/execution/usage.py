@@ -1,0 +1,90 @@
+"""Where the time of a run went, and how each device did."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilepipe.core.stages import DEVICE, LOCK_WAIT
+from tilepipe.devices.faults import Fault, Unit
+
+
+@dataclass
+class DeviceWork:
+    chunks: int = 0
+    pixels: int = 0
+    seconds: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def takes_turns(self) -> bool:
+        return bool(self.seconds[DEVICE])
+
+    @property
+    def lock_wait(self) -> float:
+        return self.seconds[LOCK_WAIT]
+
+    @property
+    def busy(self) -> float:
+        """In the device's lock; for CPUs, which have none, in the kernels, over all threads."""
+        return self.seconds[DEVICE] or self.seconds["warp"]
+
+    @property
+    def rate(self) -> float:
+        return self.pixels / 1e6 / self.busy if self.busy else 0.0
+
+
+class Usage:
+    def __init__(self) -> None:
+        self.stages: Counter[str] = Counter()  # the seconds that workers' threads spent in each
+        self._phases: dict[str, float] = {"compute": 0, "publish": 0}
+        self.faults: dict[str, Fault] = {}  # these two by unit key
+        self.revoked: Counter[str] = Counter()
+        self.work: dict[Unit, DeviceWork] = defaultdict(DeviceWork)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._phases[name] += time.monotonic() - start
+
+    def add_chunk(self, unit: Unit, pixels: int, seconds: Mapping[str, float]) -> None:
+        work = self.work[unit]
+        work.chunks += 1
+        work.pixels += pixels
+        work.seconds.update(seconds)
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "phase_seconds": {name: round(spent, 3) for name, spent in self._phases.items()},
+            "device_use": [
+                {
+                    **unit._asdict(),
+                    "chunks": work.chunks,
+                    "mpx_per_second": round(work.rate, 1),
+                    "busy_seconds": round(work.busy, 3),
+                    "kernel_seconds": round(work.seconds["kernels"], 4),
+                    "copy_seconds": round(work.seconds["copies"], 4),
+                    "lock_wait_seconds": round(work.lock_wait, 3),
+                }
+                for unit, work in sorted(self.work.items())
+            ],
+            "quarantined": [
+                fault._asdict() | {"chunks_revoked": self.revoked[key]}
+                for key, fault in self.faults.items()
+            ],
+        }
+
+    def summary(self) -> Iterator[str]:
+        for unit, work in sorted(self.work.items()):
+            if work.takes_turns:
+                yield (
+                    f"{unit}: {work.rate:,.1f} Mpx/s; busy for {work.busy:.2f} s, "
+                    f"{work.seconds['kernels']:.2f} s of it in kernels."
+                )
+        for key, fault in self.faults.items():
+            redone = f" Its finished chunks ({self.revoked[key]}) were redone."
+            yield f"{fault.unit} was quarantined." + redone * bool(self.revoked[key])

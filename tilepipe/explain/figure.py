@@ -1,0 +1,62 @@
+"""What every picture shares: a title above, a key below, and the file."""
+
+import io
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from tilepipe.errors import TilepipeError
+from tilepipe.io.location import Location
+
+Colour = tuple[int, int, int]
+
+INK: Colour = 40, 44, 52
+FONT = ImageFont.load_default(14)  # it has little beyond ASCII
+MARGIN, KEY_HEIGHT = 16, 14
+_ABOVE, _BELOW, _LEAST_WIDTH = 58, 58, 560
+
+
+class Sheet:
+    def __init__(self, body: Image.Image, title: str, subtitle: str) -> None:
+        widths = body.width, _LEAST_WIDTH, FONT.getlength(title), FONT.getlength(subtitle)
+        self.width = round(max(widths))  # between the margins
+        size = self.width + 2 * MARGIN, body.height + _ABOVE + _BELOW
+        self.image = Image.new("RGB", size, "white")
+        self.pen = ImageDraw.Draw(self.image)
+        self.key_top = _ABOVE + body.height + 14
+        self._key_end = MARGIN
+        left = (size[0] - body.width) // 2
+        self.image.paste(body, (left, _ABOVE))
+        self.pen.rectangle(
+            (left - 1, _ABOVE - 1, left + body.width, _ABOVE + body.height), None, INK
+        )
+        self.write(MARGIN, 20, title)
+        self.write(MARGIN, 40, subtitle, colour=(105, 110, 120))
+
+    def write(
+        self, x: float, y: float, text: str, anchor: str = "lm", colour: Colour = INK
+    ) -> None:
+        self.pen.text((x, y), " ".join(text.split()), colour, FONT, anchor)
+
+    def add_key(self, swatch: Image.Image, label: str) -> int:
+        """To the right of the last. Returns the swatch's left edge."""
+        left, right = self._key_end, self._key_end + swatch.width
+        self.image.paste(swatch, (left, self.key_top))
+        self.pen.rectangle((left, self.key_top, right, self.key_top + KEY_HEIGHT), None, INK)
+        self.write(right + 7, self.key_top + KEY_HEIGHT / 2, label)
+        self._key_end = round(right + FONT.getlength(label)) + 28
+        return left
+
+
+def fitted(width: float, height: float, longest: int) -> tuple[int, int]:
+    scale = longest / max(width, height)
+    return max(round(width * scale), 1), max(round(height * scale), 1)
+
+
+def save(image: Image.Image, path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise TilepipeError(f"{path}: the picture is a PNG. End its name in .png.")
+    image.save(data := io.BytesIO(), "PNG")
+    file = Location(str(path.absolute()))
+    file.parent.make_folder()
+    file.write(data.getvalue())

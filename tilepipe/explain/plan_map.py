@@ -1,0 +1,96 @@
+"""A plan as a map: where each source lies in the target, and the chunks over them."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from tilepipe.core.grid import Window, to_pixels
+from tilepipe.core.humanize import counted
+from tilepipe.explain.cover import lies_under
+from tilepipe.explain.figure import FONT, INK, KEY_HEIGHT, Sheet, fitted
+from tilepipe.model.layer import Layer, Tile
+from tilepipe.model.plan import Chunk
+from tilepipe.planning.crs import name_of
+from tilepipe.planning.planner import Plan
+
+_SIDE = 900
+_LAYERS = (166, 201, 232), (247, 208, 150), (203, 186, 226), (238, 228, 150), (200, 178, 160)
+_BARE, _GAP, _DONE = (255, 255, 255), (220, 40, 40), (20, 150, 70)
+_LEAST_CHUNK = 6  # pixels of the map; lines between smaller ones would hide all else
+
+
+def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
+    grid = plan.surface.grid
+    width, height = fitted(grid.width * grid.transform.a, grid.height * -grid.transform.e, _SIDE)
+    scale = np.array([width / grid.width, height / grid.height] * 2)
+    tiles = [(n, layer, tile) for n, layer in enumerate(plan.layers) for tile in layer.tiles]
+    owners = np.full((height, width), -1)
+    for number, (_, layer, tile) in reversed(list(enumerate(tiles))):  # earlier ones on top
+        _paint(owners, number, layer, tile, scale)
+    colours = np.array([*(_LAYERS[n % len(_LAYERS)] for n, _, _ in tiles), _BARE], np.uint8)[owners]
+    colours[1:][owners[1:] != owners[:-1]] = INK
+    colours[:, 1:][owners[:, 1:] != owners[:, :-1]] = INK
+
+    body = Image.fromarray(colours)
+    pen, waiting = ImageDraw.Draw(body, "RGBA"), {chunk.square for chunk in to_do}
+    for chunk in plan.chunks:
+        shade = None if chunk.square in waiting else (*_DONE, 128)
+        lines = (255, 255, 255, 200) if chunk.square.width * scale[0] > _LEAST_CHUNK else shade
+        if lines:
+            pen.rectangle((scale * chunk.square).tolist(), shade, lines)
+    for west, south, east, north in plan.gaps:
+        corners = to_pixels(grid.transform, np.array([west, east]), np.array([north, south]))
+        box = scale * np.transpose(corners).ravel() + [-2, -2, 2, 2]
+        pen.rectangle(box.tolist(), (*_GAP, 70), _GAP, 3)
+    for number, (_, _, tile) in enumerate(tiles):
+        _label(pen, owners, number, tile, scale)
+
+    sheet = Sheet(
+        body,
+        f"{counted(len(tiles), 'raster')} in {counted(len(plan.layers), 'layer')}, "
+        f"{len(to_do)} of {counted(len(plan.chunks), 'chunk')} to do",
+        f"{grid.width} x {grid.height} pixels in {name_of(grid.crs)}",
+    )
+    shown = _LAYERS[: len(plan.layers)]
+    sheet.add_key(_swatch(*shown), "layers, top first" if len(shown) > 1 else "sources")
+    done = tuple((under + over) // 2 for under, over in zip(shown[0], _DONE, strict=True))
+    for colour, label in (done, "chunks done"), (_BARE, "no source"), (_GAP, "enclosed gap"):
+        sheet.add_key(_swatch(colour), label)
+    return sheet.image
+
+
+def _on_map(footprint: Window, owners: NDArray[np.int_], scale: NDArray[np.float64]) -> Window:
+    return Window.around(*scale * footprint) & Window(0, 0, *owners.shape[::-1])
+
+
+def _paint(
+    owners: NDArray[np.int_], number: int, layer: Layer, tile: Tile, scale: NDArray[np.float64]
+) -> None:
+    for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
+        rows, cols = np.mgrid[box.top : box.bottom, box.left : box.right] + 0.5
+        inside = lies_under(layer, tile, cols / scale[0], rows / scale[1])
+        is_speck = min(box.shape) <= 2 and not inside.any()
+        owners[box.top : box.bottom, box.left : box.right][inside | is_speck] = number
+
+
+def _label(
+    pen: ImageDraw.ImageDraw,
+    owners: NDArray[np.int_],
+    number: int,
+    tile: Tile,
+    scale: NDArray[np.float64],
+) -> None:
+    """With the name of its download, if that fits where it shows."""
+    name = " ".join(tile.raster.files[0].outermost.location.name.split())
+    reach = round(FONT.getlength(name) / 2) + 2
+    for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
+        x, y = (box.left + box.right) // 2, (box.top + box.bottom) // 2
+        if box.width > 2 * reach and (owners[y, x - reach : x + reach] == number).all():
+            pen.text((x, y), name, INK, FONT, "mm")
+
+
+def _swatch(*colours: tuple[int, ...]) -> Image.Image:
+    row = Image.fromarray(np.array([colours], np.uint8))
+    return row.resize((KEY_HEIGHT * len(colours), KEY_HEIGHT), Image.Resampling.NEAREST)

@@ -1,0 +1,122 @@
+"""A job's plan beside what earlier runs left. It claims no output, and writes nothing there."""
+
+import secrets
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+from tilepipe.commit.destination_checks import refuse_if_source, refuse_if_taken
+from tilepipe.commit.ledger import Ledger
+from tilepipe.config import Config
+from tilepipe.errors import Refused, before_start
+from tilepipe.execution.chunk_stats import Tally
+from tilepipe.execution.prepare import Work, files_of, look_at, resumed
+from tilepipe.execution.report import make_report
+from tilepipe.explain import estimates
+from tilepipe.formats.registry import make_writer
+from tilepipe.formats.writer import Writer
+from tilepipe.io.scratch import Scratch
+from tilepipe.model.plan import Chunk
+from tilepipe.notices import listening, notice
+from tilepipe.planning.crs import name_of
+from tilepipe.planning.planner import Plan, make_plan
+from tilepipe.sources.raster import Raster
+
+
+@dataclass(frozen=True)
+class Outlook:
+    config: Config
+    plan: Plan
+    to_do: list[Chunk]
+    states: list[str]  # of each output: new, unfinished, finished or taken
+    memory: estimates.Memory
+    warnings: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        """docs/commands.md lists its fields."""
+        plan, total = self.plan, len(self.plan.chunks)
+        report = make_report(plan, Tally(), {}, {}, [], 0)
+        pixels = estimates.covered_pixels(plan)
+        sizes = [estimates.output_bytes(out, plan.surface, pixels) for out in self.config.outputs]
+        return {
+            "version": report["version"],
+            "sources": [
+                _source(tile.raster, number)
+                for number, layer in enumerate(plan.layers)
+                for tile in layer.tiles
+            ],
+            "skipped": [{"path": path, "reason": reason} for path, reason in plan.skipped]
+            + [{"path": path, "reason": "outside the target"} for path in report["unused"]],
+            "layers": report["layers"],
+            "grid": report["grid"],
+            "resampling": self.config.target.resampling,
+            "dtype": plan.surface.dtype,
+            "gaps": [list(gap) for gap in plan.gaps],
+            "chunks": {
+                "size": self.config.run.chunk_size,
+                "total": total,
+                "done": total - len(self.to_do),
+                "to_do": len(self.to_do),
+            },
+            "outputs": [
+                {"path": out.path, "format": out.stored_format, "state": state, "bytes": size}
+                for out, state, size in zip(self.config.outputs, self.states, sizes, strict=True)
+            ],
+            "estimates": {
+                "read_bytes": estimates.read_bytes(plan, self.to_do),
+                "output_bytes": sum(sizes),
+                "peak_memory_bytes": self.memory.peak,
+                "workers": self.memory.workers,
+                "threads": self.memory.threads,
+            },
+            "warnings": self.warnings,
+        }
+
+
+def look_ahead(config: Config) -> Outlook:
+    """Refuses what a run would refuse even with --overwrite."""
+    parent = None if config.run.scheduler else config.run.scratch
+    with before_start(), listening() as warnings, ExitStack() as stack:
+        scratch = stack.enter_context(closing(Scratch(parent, secrets.token_hex(4))))
+        plan = make_plan(config, scratch)
+        writers = [make_writer(output, plan.surface) for output in config.outputs]
+        rasters = [tile.raster for layer in plan.layers for tile in layer.tiles]
+        sources = {file.location for file in files_of([*rasters, *plan.unused])}
+        work, squares = Work(plan, {}, [], warnings), [chunk.square for chunk in plan.chunks]
+        states = []
+        for writer in writers:
+            refuse_if_source(writer.location, sources)
+            look_at(writer, work, overwrite=True)
+            if work.outputs[str(writer.location)]:
+                work.ledgers.append(ledger := stack.enter_context(closing(Ledger(writer, squares))))
+                begun = "unfinished" if ledger.has_earlier else "new"
+                states.append("taken" if _is_taken(writer) else begun)
+            else:
+                states.append("finished")
+        to_do = [chunk for chunk in plan.chunks if work.ledgers and not resumed(chunk, work)]
+        return Outlook(config, plan, to_do, states, estimates.memory(config, plan), warnings)
+
+
+def _is_taken(writer: Writer) -> bool:
+    try:
+        refuse_if_taken(writer.location, overwrite=False)
+    except Refused:
+        notice(
+            f"{writer.location}: it exists, and is not this job's finished output. "
+            "The run needs --overwrite, or another path."
+        )
+        return True
+    return False
+
+
+def _source(raster: Raster, layer: int) -> dict[str, Any]:
+    grid, place = raster.grid, raster.grid.transform
+    return {
+        "path": str(raster),
+        "layer": layer,
+        "width": grid.width,
+        "height": grid.height,
+        "crs": name_of(grid.crs),
+        "resolution": [abs(complex(place.a, place.d)), abs(complex(place.b, place.e))],
+        "units": raster.units,
+    }

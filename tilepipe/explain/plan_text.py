@@ -1,0 +1,96 @@
+"""An outlook's JSON, as a page for people."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tilepipe.core.humanize import counted, size
+
+_NAMED = 5  # files in a list; --json has them all
+
+
+def as_text(outlook: dict[str, Any]) -> str:
+    sections = {
+        "Sources": _layers(outlook),
+        "Skipped": _skipped(outlook["skipped"]),
+        "Target": _target(outlook),
+        "Outputs": _outputs(outlook["outputs"]),
+        "Work": _work(outlook["chunks"], outlook["estimates"]),
+    }
+    return "\n".join(
+        f"{'' if number else title:9}{line}"
+        for title, lines in sections.items()
+        for number, line in enumerate(lines)
+    )
+
+
+def _layers(outlook: dict[str, Any]) -> Iterator[str]:
+    members = defaultdict(list)
+    for source in outlook["sources"]:
+        members[source["layer"]].append(source)
+    for number, layer in enumerate(outlook["layers"]):
+        sources = members[number]
+        yield (
+            f"Layer {number + 1}: {counted(len(sources), 'raster')} in {layer['crs']}, "
+            f"pixels of {_pair(sources[0]['resolution'])}"
+        )
+        for source in sources[:_NAMED]:
+            yield f"  {_short(source['path'])}  ({source['width']} × {source['height']})"
+        if len(sources) > _NAMED:
+            yield f"  and {len(sources) - _NAMED} more"
+        yield f"  Transform: {_operation(layer['operation'])}"
+        if layer["vertical_operation"]:
+            yield f"  Height shift: {_operation(layer['vertical_operation'])}"
+
+
+def _operation(operation: dict[str, Any]) -> str:
+    steps = [step for step in operation["name"].split(" + ") if "axis order" not in step]
+    accuracy = operation["accuracy"]
+    notes = [f"good to {accuracy:g} m"] if accuracy else []
+    if accuracy is None:
+        notes.append("of unknown accuracy")
+    return ", ".join([" + ".join(steps) or "none", *notes, *operation["grids"]])
+
+
+def _skipped(skipped: list[dict[str, str]]) -> Iterator[str]:
+    paths = defaultdict(list)
+    for file in skipped:
+        paths[file["reason"]].append(file["path"])
+    for reason, (first, *others) in paths.items():
+        yield f"{_short(first)}{f' and {len(others)} more' * bool(others)}: {reason}"
+
+
+def _target(outlook: dict[str, Any]) -> Iterator[str]:
+    grid = outlook["grid"]
+    pixel = _pair(grid["resolution"])
+    yield f"{grid['width']} × {grid['height']} pixels of {pixel} in {grid['crs']}"
+    yield f"Bounds [{', '.join(f'{edge:.10g}' for edge in grid['bounds'])}]"
+    units = grid["units"] and f"heights in {grid['units']}"
+    facts = outlook["resampling"].capitalize(), outlook["dtype"], units, grid["vertical_crs"]
+    yield ", ".join(filter(None, facts))
+
+
+def _outputs(outputs: list[dict[str, Any]]) -> Iterator[str]:
+    for output in outputs:
+        estimate = f", about {size(output['bytes'])}" * (output["state"] != "finished")
+        yield f"{_short(output['path'])}: {output['state']}{estimate}"
+
+
+def _work(chunks: dict[str, int], estimates: dict[str, int]) -> Iterator[str]:
+    yield (
+        f"{counted(chunks['total'], 'chunk')} of {chunks['size']} pixels a side: "
+        f"{chunks['done']} done, {chunks['to_do']} to do"
+    )
+    if chunks["to_do"]:
+        yield f"About {size(estimates['read_bytes'])} to read"
+        crew = counted(estimates["workers"], "worker"), counted(estimates["threads"], "thread")
+        yield f"About {size(estimates['peak_memory_bytes'])} of memory, for {' of '.join(crew)}"
+
+
+def _pair(resolution: list[float]) -> str:
+    return " × ".join(dict.fromkeys(f"{side:.6g}" for side in resolution))
+
+
+def _short(path: str) -> str:
+    return path.removeprefix(f"{os.path.realpath('.')}/")

@@ -1,0 +1,104 @@
+"""Heights as shaded relief, with a colour scale and the voids marked."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tilepipe.core.grid import Floats, Grid, Heights
+from tilepipe.explain.figure import INK, KEY_HEIGHT, Sheet, fitted
+from tilepipe.explain.thumbnail import Glimpse
+from tilepipe.planning.crs import horizontal, name_of
+
+_LAND = (
+    *((62, 128, 96), (122, 166, 104), (198, 200, 132), (214, 178, 118)),
+    *((176, 132, 100), (190, 172, 164), (252, 252, 252)),
+)
+_SEA = (24, 52, 110), (64, 120, 180), (170, 210, 235)
+_SEA_SHARE = 0.05  # of the range; less than this below zero is a polder, or a filter's ringing
+_CHECKS = np.array([(226, 226, 232), (203, 203, 212)], np.uint8)
+_STEEP = 0.8  # the slope that the steepest twentieth of the ground is drawn with
+
+
+def shaded_relief(seen: Glimpse, title: str, side: int) -> Image.Image:
+    grid = seen.grid
+    heights = _resized(seen.heights, fitted(*_proportions(grid), side))
+    valid = np.isfinite(heights)
+    pixels = _chequered(heights.shape)
+    where = f" in {name_of(grid.crs)}" if grid.crs else ""
+    subtitle = f"{grid.width} x {grid.height} pixels{where}"
+    if not valid.any():
+        sheet = Sheet(Image.fromarray(pixels), title, subtitle)
+    else:
+        low, high = float(heights[valid].min()), float(heights[valid].max())
+        lit = _tints(heights[valid], low, high) * _light(heights)[valid][:, None]
+        pixels[valid] = np.minimum(lit, 255)
+        sheet = Sheet(Image.fromarray(pixels), title, subtitle)
+        _add_scale(sheet, low, high, seen.units)
+    voids = float(np.mean(~np.isfinite(seen.heights)))
+    share = "under 0.1%" if 0 < voids < 0.001 else f"{voids:.1%}" if voids else "none"
+    sheet.add_key(Image.fromarray(_chequered((KEY_HEIGHT, 2 * KEY_HEIGHT))), f"voids: {share}")
+    return sheet.image
+
+
+def _proportions(grid: Grid) -> tuple[float, float]:
+    """As on the ground, where degrees of longitude are the shorter."""
+    place, squeeze = grid.transform, 1.0
+    if grid.crs and horizontal(grid.crs).is_geographic:
+        squeeze = math.cos(math.radians((grid.bounds[1] + grid.bounds[3]) / 2))
+    across, down = math.hypot(place.a, place.d), math.hypot(place.b, place.e)
+    return grid.width * across * squeeze, grid.height * down
+
+
+def _resized(heights: Heights, size: tuple[int, int]) -> Heights:
+    """Voids grow, and so none is lost."""
+    finite = np.where(np.isfinite(heights), heights, np.float32(np.nan)).astype(np.float32)
+    return np.asarray(Image.fromarray(finite).resize(size, Image.Resampling.BILINEAR))
+
+
+def _light(heights: Heights) -> Floats:
+    """From the north-west; 1 on level ground. Slopes are scaled, so that any unit looks right."""
+    padded = np.pad(heights.astype(np.float64), 1, "edge")
+    slopes = np.nan_to_num(np.gradient(padded))[:, 1:-1, 1:-1]
+    steepness = np.hypot(*slopes)
+    if steepness.any():
+        slopes *= _STEEP / np.percentile(steepness[steepness > 0], 95)
+    south, east = slopes
+    facing = (1 + (south + east) / math.sqrt(2)) / np.sqrt(1 + south**2 + east**2)
+    light: Floats = 0.4 + 0.6 * np.maximum(facing, 0)
+    return light
+
+
+def _tints(heights: Heights | Floats, low: float, high: float) -> Floats:
+    if low < -_SEA_SHARE * (high - low):
+        stops, colours = np.linspace(low, min(high, -1e-6), len(_SEA)), list(_SEA)
+        if high >= 0:
+            stops, colours = np.append(stops, np.linspace(0, high, len(_LAND))), [*_SEA, *_LAND]
+    else:
+        stops, colours = np.linspace(low, max(high, low + 1e-3), len(_LAND)), list(_LAND)
+    return np.stack([np.interp(heights, stops, band) for band in np.transpose(colours)], -1)
+
+
+def _add_scale(sheet: Sheet, low: float, high: float, units: str | None) -> None:
+    width = min(sheet.width - 230, 480)
+    ramp = _tints(np.tile(np.linspace(low, high, width), (KEY_HEIGHT, 1)), low, high)
+    left = sheet.add_key(Image.fromarray(ramp.astype(np.uint8)), units or "")
+    bottom = sheet.key_top + KEY_HEIGHT
+    for height in _ticks(low, high):
+        x = left + width * ((height - low) / (high - low) if high > low else 0.5)
+        sheet.pen.line((x, bottom, x, bottom + 4), INK)
+        sheet.write(x, bottom + 14, f"{height + 0:g}", "mm")
+
+
+def _ticks(low: float, high: float) -> list[float]:
+    if high == low:
+        return [low]
+    decade = 10.0 ** math.floor(math.log10((high - low) / 7))
+    step = next(decade * n for n in (1, 2, 5, 10) if (high - low) / (decade * n) <= 7)
+    return [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
+
+
+def _chequered(shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    checks: NDArray[np.uint8] = _CHECKS[(np.indices(shape) // 7).sum(axis=0) % 2]
+    return checks

@@ -1,1 +1,0 @@
-"""What a job will do, told before it does any of it."""

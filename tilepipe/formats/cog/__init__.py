@@ -1,0 +1,1 @@
+"""Cloud-optimised GeoTIFF, as one file or as sheets under a VRT."""

@@ -1,0 +1,122 @@
+"""Read one of our own COGs back, checking every byte of it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+from isal import isal_zlib
+
+from tilepipe.core.grid import Heights
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.cog import tiff
+from tilepipe.formats.cog.tiff import Tag
+from tilepipe.formats.reading import Stored, as_heights, in_parallel, is_sealed, sound
+from tilepipe.io.location import Location, Stat
+
+FRAME = 4  # bytes before and after each tile, as the ghost area declares
+STAMP_REACH = 64 << 10
+_STAMP = re.compile(rb'name="TILEPIPE">1 ([0-9a-f]+) (\d{20}) (\d{20}) ')
+_TILES_AT_ONCE = 16
+
+
+class Stamp(NamedTuple):
+    fingerprint: str
+    size: int
+    header_size: int
+
+    def __str__(self) -> str:
+        return f"1 {self.fingerprint} {self.size:020} {self.header_size:020}"
+
+    @classmethod
+    def find(cls, start: bytes) -> "Stamp | None":
+        found = _STAMP.search(start)
+        return cls(found[1].decode(), int(found[2]), int(found[3])) if found else None
+
+
+class _Entry(NamedTuple):
+    """A tile with its frame."""
+
+    level: int
+    row: int
+    col: int
+    start: int
+    end: int
+    crc: int
+
+
+@dataclass(frozen=True, slots=True)
+class CogReader:
+    location: Location
+    surface: Surface
+    compression: str
+    tile_size: int
+
+    def stored_tiles(self) -> Iterator[Stored]:
+        for tiles in in_parallel(self._read, self._neighbours()):
+            yield from tiles
+
+    def read_tile(self, level: int, row: int, col: int) -> Heights | None:
+        directory = _directories(self.location, self.location.stat())[level]
+        number = row * self._across(directory) + col
+        if not directory[Tag.TILE_OFFSETS][number]:
+            return None
+        [(*_, tile)] = self._read([self._entry(directory, level, number)])
+        return sound(self.location, tile)
+
+    def _neighbours(self) -> Iterator[list[_Entry]]:
+        for level, directory in enumerate(_directories(self.location, self.location.stat())):
+            numbers = np.flatnonzero(directory[Tag.TILE_OFFSETS])
+            for at in range(0, len(numbers), _TILES_AT_ONCE):
+                batch = numbers[at : at + _TILES_AT_ONCE].tolist()
+                yield [self._entry(directory, level, number) for number in batch]
+
+    def _across(self, directory: tiff.Directory) -> int:
+        return -(-int(directory[Tag.WIDTH][0]) // self.tile_size)
+
+    def _entry(self, directory: tiff.Directory, level: int, number: int) -> _Entry:
+        tags = Tag.TILE_OFFSETS, Tag.TILE_SIZES, Tag.TILE_CRCS
+        offset, size, crc = (int(directory[tag][number]) for tag in tags)
+        row, col = divmod(number, self._across(directory))
+        return _Entry(level, row, col, offset - FRAME, offset + size + FRAME, crc)
+
+    def _read(self, entries: list[_Entry]) -> list[Stored]:
+        first = entries[0].start
+        data = self.location.read(first, entries[-1].end)
+        return [
+            (e.level, e.row, e.col, self._decode(data[e.start - first : e.end - first], e.crc))
+            for e in entries
+        ]
+
+    def _decode(self, framed: bytes, crc: int) -> Heights | str:
+        if isal_zlib.crc32(framed) != crc:
+            return "a tile fails its checksum"
+        data, size, dtype = framed[FRAME:-FRAME], self.tile_size, np.dtype(self.surface.dtype)
+        if self.compression == "none":
+            return as_heights(np.frombuffer(data, dtype).reshape(size, size), self.surface)
+        try:
+            data = getattr(imagecodecs, f"{self.compression}_decode")(data)
+            differences = np.frombuffer(data, dtype).reshape(size, size)
+        except (RuntimeError, ValueError) as error:
+            return f"a tile does not decode ({error})"
+        if dtype.kind == "f":
+            return as_heights(imagecodecs.floatpred_decode(differences), self.surface)
+        return as_heights(differences.cumsum(axis=1, dtype=dtype), self.surface)
+
+
+@lru_cache(maxsize=8)
+def _directories(location: Location, stat: Stat | None) -> list[tiff.Directory]:
+    if not stat:
+        raise TilepipeError(f"{location}: there is no such file.")
+    stamp = Stamp.find(location.read(0, min(stat.size, STAMP_REACH)))
+    if stamp and stamp.size != stat.size:
+        raise TilepipeError(f"{location}: it has {stat.size} bytes, and should have {stamp.size}.")
+    # The size itself may be what is damaged.
+    plausible = stamp and stamp.header_size <= min(stat.size, 1 << 30)
+    if not (stamp and plausible and is_sealed(header := location.read(0, stamp.header_size))):
+        raise TilepipeError(f"{location}: its header is not as tilepipe wrote it.")
+    return list(tiff.directories(header))

@@ -1,0 +1,142 @@
+"""A COG output: one file, or with `sheet_size` a folder of them under a VRT.
+
+Sheets are cut from the tiles of one pyramid, so they hold the very pixels that one file would.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from affine import Affine
+
+from tilepipe.config import Output
+from tilepipe.core.grid import Heights, Window
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.cog import vrt
+from tilepipe.formats.cog.writer import CogWriter
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import Stored, is_sealed
+from tilepipe.formats.writer import Recipe, TileIndex, Writer
+from tilepipe.io.location import Location
+from tilepipe.notices import notice
+
+_VRT = "mosaic.vrt"
+_SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
+
+
+def cog_writer(output: Output, surface: Surface, pyramid: Pyramid, location: Location) -> Writer:
+    whole = CogWriter(location, pyramid, surface, output.stored_compression)
+    if not (size := output.sheet_size):
+        return whole
+    # A sheet has those levels at which its edges still fall between tiles.
+    tiles = size // pyramid.tile_size
+    depth = min(pyramid.depth, (tiles & -tiles).bit_length())
+    if depth < pyramid.depth and tiles.bit_count() > 1:
+        notice(
+            f"{location}: sheets of {size} pixels can have {depth - 1} overviews only. "
+            "For all of them, make `sheet_size` a power of two."
+        )
+    return SheetWriter(replace(whole, pyramid=replace(pyramid, depth=depth)), size)
+
+
+def is_sheet_set(names: Collection[str]) -> bool:
+    """Whether a folder holds sheets, and nothing else but GDAL's notes on them."""
+    plain = (name.removesuffix(".aux.xml") for name in names)
+    return _VRT in names and all(name == _VRT or _SHEET.fullmatch(name) for name in plain)
+
+
+@dataclass(frozen=True, slots=True)
+class SheetWriter:
+    whole: CogWriter  # as if it were one file
+    size: int
+    markers: ClassVar[tuple[str, ...]] = (_VRT,)
+    step: ClassVar[float] = 0.0
+
+    @property
+    def location(self) -> Location:
+        return self.whole.location
+
+    @property
+    def pyramid(self) -> Pyramid:
+        return self.whole.pyramid
+
+    @property
+    def codec(self) -> str:
+        return self.whole.codec
+
+    @property
+    def largest_sheet(self) -> CogWriter:
+        return self._sheet(0, 0)
+
+    def signature(self) -> list[object]:
+        return [*self.whole.signature(), self.size]
+
+    def check(self) -> None:
+        self.whole.check()
+
+    def encode(self, tile: Heights) -> bytes:
+        return self.whole.encode(tile)
+
+    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+        levels = index.tiles["level"].astype(np.int64)
+        spans = self.size // self.pyramid.tile_size >> levels  # tiles along a sheet's side
+        rows, cols = index.tiles["row"] // spans, index.tiles["col"] // spans
+        order = np.lexsort((-levels, cols, rows))
+        firsts = np.flatnonzero(np.diff(rows[order]) | np.diff(cols[order])) + 1
+        windows = {}
+        for positions in np.split(order, firsts) if len(order) else ():
+            place = int(rows[positions[0]]), int(cols[positions[0]])
+            tiles, sheet = index.tiles[positions], self._sheet(*place)
+            for axis in ("row", "col"):
+                tiles[axis] = tiles[axis] % spans[positions]
+            windows[sheet.location.name] = self._window(*place)
+            yield sheet.recipe(sheet.location.name, tiles, index.spans(positions), fingerprint)
+        text = vrt.mosaic(self.whole.surface, self.pyramid, windows, fingerprint)
+        yield Recipe(_VRT, len(text), [text])
+
+    def finished_fingerprint(self) -> str | None:
+        files = self.location.files(depth=1)
+        if _VRT not in files:
+            return None
+        fingerprint, sheets = vrt.contents((self.location / _VRT).read())
+        return fingerprint if files.keys() >= set(sheets) else None
+
+    def stored_tiles(self) -> Iterator[Stored]:
+        if not is_sealed(text := (self.location / _VRT).read()):
+            raise TilepipeError(f"{self.location / _VRT}: it is not as tilepipe wrote it.")
+        fingerprint, names = vrt.contents(text)
+        for name in names:
+            down, across = map(int, _SHEET.findall(name)[0])
+            sheet = self._sheet(down, across)
+            for level, row, col, tile in sheet.stored_tiles():
+                span = self._span(level)
+                yield level, down * span + row, across * span + col, tile
+            if sheet.finished_fingerprint() != fingerprint:
+                raise TilepipeError(f"{sheet.location}: this sheet is another job's.")
+
+    def read_tile(self, level: int, row: int, col: int) -> Heights | None:
+        span = self._span(level)
+        sheet = self._sheet(row // span, col // span)
+        return sheet.read_tile(level, row % span, col % span) if sheet.location.stat() else None
+
+    def _span(self, level: int) -> int:
+        return self.size // self.pyramid.tile_size >> level
+
+    def _window(self, row: int, col: int) -> Window:
+        square = Window(0, 0, self.size, self.size).moved(col * self.size, row * self.size)
+        return square & self.pyramid.extent
+
+    def _sheet(self, row: int, col: int) -> CogWriter:
+        window, grid = self._window(row, col), self.whole.surface.grid
+        a, b, c, d, e, f = grid.transform[:6]
+        transform = Affine(a, b, c + a * window.left, d, e, f + e * window.top)
+        grid = replace(grid, transform=transform, width=window.width, height=window.height)
+        return replace(
+            self.whole,
+            location=self.location / f"r{row:03}_c{col:03}.tif",
+            pyramid=replace(self.pyramid, extent=grid.window),
+            surface=replace(self.whole.surface, grid=grid),
+        )

@@ -1,0 +1,50 @@
+"""GDAL's virtual raster, over sheets that lie beside it."""
+
+import re
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tilepipe.core.grid import Window
+from tilepipe.core.output_spec import Surface
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import UNSEALED, sealed
+
+_TYPES = {"float32": "Float32", "int16": "Int16", "uint16": "UInt16", "int32": "Int32"}
+
+
+def mosaic(
+    surface: Surface, pyramid: Pyramid, sheets: Mapping[str, Window], fingerprint: str
+) -> bytes:
+    grid, kind = surface.grid, _TYPES[surface.dtype]
+    root = Element("VRTDataset", rasterXSize=str(grid.width), rasterYSize=str(grid.height))
+    _add(root, "SRS", grid.crs)
+    _add(root, "GeoTransform", ", ".join(repr(float(term)) for term in grid.transform.to_gdal()))
+    _add(_add(root, "Metadata"), "MDI", f"1 {fingerprint} {UNSEALED}", key="TILEPIPE")
+    block = {"blockXSize": pyramid.tile_size, "blockYSize": pyramid.tile_size}
+    band = _add(root, "VRTRasterBand", dataType=kind, band=1, **block)
+    _add(band, "NoDataValue", repr(float(surface.nodata)))
+    if surface.units:
+        _add(band, "UnitType", surface.units)
+    for name, window in sheets.items():
+        source = _add(band, "SimpleSource")
+        _add(source, "SourceFilename", name, relativeToVRT=1)
+        _add(source, "SourceBand", "1")
+        for tag, at in (("SrcRect", window.relative_to(window)), ("DstRect", window)):
+            _add(source, tag, xOff=at.left, yOff=at.top, xSize=at.width, ySize=at.height)
+    if pyramid.depth > 1:
+        _add(root, "OverviewList", " ".join(str(1 << n) for n in range(1, pyramid.depth)))
+    indent(root)
+    return sealed(tostring(root, "utf-8") + b"\n")
+
+
+def contents(text: bytes) -> tuple[str | None, list[str]]:
+    """The fingerprint and the sheets' names, in a VRT that `mosaic` made."""
+    stamp = re.search(rb'key="TILEPIPE">1 ([0-9a-f]+) ', text)
+    names = re.findall(rb">([\w.]+)</SourceFilename>", text)
+    return stamp[1].decode() if stamp else None, [name.decode() for name in names]
+
+
+def _add(parent: Element, tag: str, text: object = None, /, **attributes: object) -> Element:
+    child = SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
+    child.text = None if text is None else str(text)
+    return child

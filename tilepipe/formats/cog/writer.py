@@ -1,0 +1,196 @@
+"""Cloud-optimised GeoTIFF: our own header over tiles that workers encoded."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar
+
+import imagecodecs
+import numpy as np
+import rasterio
+from isal import isal_zlib
+from numpy.typing import NDArray
+from pyproj import CRS
+from rasterio.io import MemoryFile
+
+from tilepipe.core.grid import Heights
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.cog import tiff
+from tilepipe.formats.cog.reader import FRAME, STAMP_REACH, CogReader, Stamp
+from tilepipe.formats.cog.tiff import Tag
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import UNSEALED, Stored, sealed
+from tilepipe.formats.writer import TIFF_DEFLATE, Recipe, Span, TileIndex, Tiles
+from tilepipe.io.location import Location
+from tilepipe.kernels.pixels import predict_floats
+
+_COMPRESSIONS = {"none": 1, "lzw": 5, "deflate": 8, "zstd": 50000}
+_SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3}
+_CLASSIC_LIMIT = 2**32 - 1
+_LAYOUT = (
+    b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
+    b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
+)
+_GHOST = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOUT)
+
+
+@dataclass(frozen=True, slots=True)
+class CogWriter:
+    location: Location
+    pyramid: Pyramid
+    surface: Surface
+    compression: str
+    markers: ClassVar[tuple[str, ...]] = ()
+    step: ClassVar[float] = 0.0
+
+    @property
+    def codec(self) -> str:
+        plain = self.compression == "deflate" and self.surface.dtype == "float32"
+        return TIFF_DEFLATE if plain else ""
+
+    def signature(self) -> list[object]:
+        return ["cog", self.compression, self.pyramid.depth]
+
+    def check(self) -> None:
+        with MemoryFile(self._template("")) as memory, memory.open() as dataset:
+            kept = dataset.crs and CRS(dataset.crs.to_wkt()).to_2d()
+        wanted = CRS(self.surface.grid.crs).to_2d()
+        if not (
+            kept
+            and (kept.is_geographic, kept.is_projected)
+            == (wanted.is_geographic, wanted.is_projected)
+        ):
+            raise TilepipeError(
+                f"{self.location}: a GeoTIFF cannot record the CRS {wanted.name}. "
+                "Write Zarr, or choose another `target.crs`."
+            )
+
+    def encode(self, tile: Heights) -> bytes:
+        stored = self.surface.stored(tile)
+        if self.compression == "none":
+            return framed(stored.tobytes())
+        predicted = _predicted(stored).tobytes()
+        if self.compression == "deflate":
+            return framed(isal_zlib.compress(predicted, 1))
+        if self.compression == "zstd":
+            return framed(imagecodecs.zstd_encode(predicted, level=1))
+        return framed(imagecodecs.lzw_encode(predicted))
+
+    def size_uncompressed(self, pixels: int) -> int:
+        """Of the file, if only so many of its pixels are valid."""
+        size = min(pixels, self.pyramid.extent.pixels) * np.dtype(self.surface.dtype).itemsize
+        return sum(size >> 2 * level for level in range(self.pyramid.depth))
+
+    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+        order = np.concatenate([index.at_level(n) for n in reversed(range(self.pyramid.depth))])
+        yield self.recipe("", index.tiles[order], index.spans(order), fingerprint)
+
+    def recipe(self, name: str, tiles: Tiles, spans: Iterable[Span], fingerprint: str) -> Recipe:
+        """`tiles` are in the file's order: coarsest level first, then row by row."""
+        data_size = int(tiles["size"].sum(dtype=np.uint64))
+
+        def header(start: int, big: bool) -> bytes:
+            stamp = f"{Stamp(fingerprint, start + data_size, start)} {UNSEALED}"
+            return tiff.header(self._directories(tiles, start, stamp, big), _GHOST, big)
+
+        big = data_size > _CLASSIC_LIMIT
+        start = len(header(0, big))
+        if not big and (big := start + data_size > _CLASSIC_LIMIT):
+            start = len(header(0, big))
+        return Recipe(name, start + data_size, chain([sealed(header(start, big))], spans))
+
+    def finished_fingerprint(self) -> str | None:
+        stat = self.location.stat()
+        if not (stat and stat.size):
+            return None
+        stamp = Stamp.find(self.location.read(0, min(stat.size, STAMP_REACH)))
+        return stamp.fingerprint if stamp and stamp.size == stat.size else None
+
+    def stored_tiles(self) -> Iterator[Stored]:
+        return self._reader().stored_tiles()
+
+    def read_tile(self, level: int, row: int, col: int) -> Heights | None:
+        return self._reader().read_tile(level, row, col)
+
+    def _reader(self) -> CogReader:
+        return CogReader(self.location, self.surface, self.compression, self.pyramid.tile_size)
+
+    def _directories(
+        self, tiles: NDArray[np.void], start: int, stamp: str, big: bool
+    ) -> list[tiff.Directory]:
+        """`tiles` are in the file's order, from `start` on."""
+        offsets = start + np.cumsum(tiles["size"], dtype=np.uint64) - tiles["size"] + FRAME
+        columns = {
+            Tag.TILE_OFFSETS: offsets.astype("<u8" if big else "<u4"),
+            Tag.TILE_SIZES: tiles["size"] - 2 * FRAME,
+            Tag.TILE_CRCS: tiles["crc"],
+        }
+        template = next(tiff.directories(self._template(stamp)))
+        directories: list[tiff.Directory] = []
+        for level in range(self.pyramid.depth):
+            directory = self._image_tags(level)
+            here = tiles["level"] == level
+            for tag, values in columns.items():
+                directory[tag] = np.zeros(self.pyramid.tiles(level).shape, values.dtype)
+                directory[tag][tiles["row"][here], tiles["col"][here]] = values[here]
+            first_shared = Tag.GDAL_NODATA if level else Tag.PIXEL_SCALE
+            directories.append(directory | {t: v for t, v in template.items() if t >= first_shared})
+        return directories
+
+    def _image_tags(self, level: int) -> dict[int, NDArray[Any]]:
+        dtype, pixels = np.dtype(self.surface.dtype), self.pyramid.pixels(level)
+        longs = {
+            Tag.SUBFILE_TYPE: int(level > 0),
+            Tag.WIDTH: pixels.width,
+            Tag.HEIGHT: pixels.height,
+        }
+        shorts = {
+            Tag.BITS_PER_SAMPLE: 8 * dtype.itemsize,
+            Tag.COMPRESSION: _COMPRESSIONS[self.compression],
+            Tag.PHOTOMETRIC: 1,
+            Tag.SAMPLES_PER_PIXEL: 1,
+            Tag.PLANAR_CONFIGURATION: 1,
+            Tag.TILE_WIDTH: self.pyramid.tile_size,
+            Tag.TILE_HEIGHT: self.pyramid.tile_size,
+            Tag.SAMPLE_FORMAT: _SAMPLE_FORMATS[dtype.kind],
+        }
+        if self.compression != "none":
+            shorts[Tag.PREDICTOR] = 3 if dtype.kind == "f" else 2
+        return {
+            tag: np.array([value], kind)
+            for kind, tags in (("<u4", longs), ("<u2", shorts))
+            for tag, value in tags.items()
+        }
+
+    def _template(self, stamp: str) -> bytes:
+        """A one-pixel file, for GDAL to write the georeferencing and the metadata."""
+        surface = self.surface
+        with rasterio.Env(GDAL_PAM_ENABLED="NO"), MemoryFile() as memory:
+            with memory.open(
+                driver="GTiff",
+                width=1,
+                height=1,
+                count=1,
+                dtype=surface.dtype,
+                nodata=surface.nodata,
+                crs=surface.grid.crs,
+                transform=surface.grid.transform,
+                endianness="little",
+            ) as dataset:
+                dataset.update_tags(TILEPIPE=stamp)
+                dataset.set_band_unit(1, surface.units or "")
+            return bytes(memory.read())
+
+
+def framed(tile: bytes | bytearray) -> bytes:
+    return b"".join((struct.pack("<I", len(tile)), tile, tile[-FRAME:]))
+
+
+def _predicted(stored: NDArray[Any]) -> NDArray[Any]:
+    if stored.dtype.kind == "f":
+        return predict_floats(stored.view(np.uint32))
+    differences = stored.copy()
+    differences[:, 1:] -= stored[:, :-1]
+    return differences

@@ -1,0 +1,48 @@
+"""Heights as colours: red, green and blue are the bytes of a count of steps above a floor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.config.output import STEPS_A_METRE
+from tilepipe.core.grid import Heights
+
+Colours = NDArray[np.uint32]  # [row, column], each 0xRRGGBB
+
+_FLOORS = {"terrarium": -32768, "mapbox": -10000}  # metres
+_WHITE = 0xFFFFFF
+
+
+@dataclass(frozen=True, slots=True)
+class Palette:
+    encoding: str
+    precision: float | None
+    fill: float
+
+    @property
+    def step(self) -> float:
+        """In metres: the most whole steps of the encoding that fit in `precision`."""
+        return self._stride / STEPS_A_METRE[self.encoding]
+
+    @property
+    def _stride(self) -> int:
+        return max(math.floor((self.precision or 0) * STEPS_A_METRE[self.encoding] + 1e-6), 1)
+
+    def colours(self, heights: Heights) -> Colours:
+        per_metre = STEPS_A_METRE[self.encoding]
+        steps = heights.astype(np.float64)
+        steps[np.isnan(heights)] = self.fill
+        steps *= per_metre / self._stride
+        np.rint(steps, out=steps)
+        steps *= self._stride
+        steps -= _FLOORS[self.encoding] * per_metre
+        return np.clip(steps, 0, _WHITE, out=steps).astype(np.uint32)
+
+    def heights(self, colours: Colours) -> Heights:
+        return (colours / STEPS_A_METRE[self.encoding] + _FLOORS[self.encoding]).astype(np.float32)
+
+    def restored(self, stored: Heights, originals: Heights) -> Heights:
+        """Undo filling, rounding and clamping, wherever they account for what was stored."""
+        return np.where(stored == self.heights(self.colours(originals)), originals, stored)

@@ -1,0 +1,63 @@
+"""Where staged tiles go in an archive: in the order of their ids, each content once."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tilepipe.commit.staging import Staging
+from tilepipe.formats.pmtiles.directory import ENTRY, Entries, Integers
+from tilepipe.formats.writer import Span, TileIndex, Tiles
+
+_BATCH_BYTES = 16 << 20
+_BATCH_TILES = 4096
+
+
+class Layout(NamedTuple):
+    entries: Entries
+    contents: Integers  # which of the given tiles are stored, in the file's order
+
+
+def lay_out(ids: Integers, sizes: Integers, kinds: Integers) -> Layout:
+    """For tiles in any order. Those of one kind are identical."""
+    order = np.argsort(ids)
+    ids, sizes, kinds = ids[order], sizes[order], kinds[order]
+    _, firsts, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
+    stored = np.sort(firsts)
+    offsets = np.zeros(len(ids), np.int64)
+    offsets[stored] = np.cumsum(sizes[stored]) - sizes[stored]
+
+    continues = (np.diff(ids) == 1) & (np.diff(kinds) == 0)
+    starts = np.flatnonzero(np.concatenate([[True], ~continues]))
+    entries = np.empty(len(starts), ENTRY)
+    entries["id"], entries["run"] = ids[starts], np.diff(starts, append=len(ids))
+    entries["size"], entries["offset"] = sizes[starts], offsets[firsts[kind_of[starts]]]
+    return Layout(entries, order[stored])
+
+
+def kinds_of(
+    tiles: Tiles, remade: Mapping[int, bytes], index: TileIndex, staging: Staging
+) -> Integers:
+    """For each tile, the position of one with the very same bytes, staged or `remade`.
+
+    Among a million tiles some share a size and a CRC by chance, so those that do are read.
+    """
+    keys = tiles["size"].astype(np.uint64) << np.uint64(32) | tiles["crc"]
+    _, key_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    kinds = np.arange(len(keys))
+    seen: dict[bytes, int] = {}
+    for positions, spans in _batches(index, np.flatnonzero(counts[key_of] > 1)):
+        for at, data in zip(positions, staging.read(spans), strict=True):
+            kinds[at] = seen.setdefault(hashlib.sha256(remade.get(at, data)).digest(), at)
+    return kinds
+
+
+def _batches(index: TileIndex, positions: Integers) -> Iterator[tuple[list[int], list[Span]]]:
+    """In the order that they were staged, so that neighbours are fetched together."""
+    positions = index.as_staged(positions)
+    weights = np.maximum(index.tiles["size"][positions], _BATCH_BYTES // _BATCH_TILES)
+    _, starts = np.unique(np.cumsum(weights) // _BATCH_BYTES, return_index=True)
+    for start, end in pairwise([*starts, len(positions)]):
+        yield positions[start:end].tolist(), list(index.spans(positions[start:end]))

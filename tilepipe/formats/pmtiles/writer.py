@@ -1,0 +1,223 @@
+"""A PMTiles output: level 0 is the target's zoom, and each level above it one zoom less."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, chain
+from typing import Any, ClassVar
+
+import numpy as np
+from isal import isal_zlib
+
+from tilepipe.commit.staging import Staging
+from tilepipe.config import Output
+from tilepipe.core import webmap
+from tilepipe.core.grid import Heights, Window, void
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.pmtiles import archive
+from tilepipe.formats.pmtiles.archive import Archive, Header
+from tilepipe.formats.pmtiles.checksums import checked_contents, checksums
+from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.directory import Integers, directories, gzipped, tile_ids, tile_place
+from tilepipe.formats.pmtiles.images import decode_image, encode_image
+from tilepipe.formats.pmtiles.layout import Layout, kinds_of, lay_out
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import Stored, in_parallel
+from tilepipe.formats.writer import Recipe, TileIndex, Tiles
+from tilepipe.io.location import Location
+
+_FORMAT = 1  # of our own part of the metadata
+
+
+def pmtiles_writer(output: Output, surface: Surface, location: Location) -> "PmtilesWriter":
+    """The planner has put the surface on whole tiles of one zoom."""
+    if surface.units not in (None, "m"):
+        raise TilepipeError(
+            f"{location}: terrain tiles hold metres, and the heights are in {surface.units}. "
+            "Set `target.units: m`."
+        )
+    zoom = round(webmap.zoom_at(surface.grid.transform.a, output.tile_size))
+    min_zoom = (output.min_zoom or 0) if output.overviews else zoom
+    if min_zoom > zoom:
+        raise TilepipeError(
+            f"{location}: its `min_zoom` of {min_zoom} is above the target's zoom, {zoom}. "
+            "Lower it, or raise `target.zoom`."
+        )
+    pyramid = Pyramid(webmap.world_pixels(surface.grid), output.tile_size, zoom - min_zoom + 1)
+    palette = Palette(output.encoding, output.precision, output.fill)
+    return PmtilesWriter(location, pyramid, zoom, palette, output.image, output.attribution)
+
+
+@dataclass(frozen=True, slots=True)
+class PmtilesWriter:
+    """Across the antimeridian the pyramid's columns run on, where the world's start again."""
+
+    location: Location
+    pyramid: Pyramid
+    zoom: int
+    palette: Palette
+    image: str
+    attribution: str | None
+    markers: ClassVar[tuple[str, ...]] = ()
+    codec: ClassVar[str] = ""
+
+    @property
+    def step(self) -> float:
+        return self.palette.step
+
+    def signature(self) -> list[object]:
+        colours = [self.palette.encoding, self.step, self.palette.fill]
+        shape = [self.pyramid.tile_size, self.pyramid.depth]
+        return ["pmtiles", *colours, *shape, self.image, self.attribution]
+
+    def check(self) -> None:
+        """`pmtiles_writer` has refused all that cannot be held."""
+
+    def encode(self, tile: Heights) -> bytes:
+        return encode_image(self.palette.colours(tile), self.image)
+
+    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+        if not len(index.tiles):
+            raise TilepipeError(
+                f"{self.location}: every pixel of the target is void, and a PMTiles archive cannot "
+                "be empty. Check `target.bounds` and the sources' `nodata`, or raise `target.zoom`."
+            )
+        staging, tiles, ids = Staging.beside(self.location), index.tiles.copy(), self._ids(index)
+        _, kept = np.unique(ids, return_index=True)
+        remade = {}
+        for second in np.setdiff1d(np.arange(len(ids)), kept):
+            first = int(np.argmax(ids == ids[second]))
+            west, east = map(bytes, staging.read(list(index.spans([first, second]))))
+            remade[first] = data = self._joined(west, east, int(tiles["level"][first]))
+            tiles["size"][first], tiles["crc"][first] = len(data), isal_zlib.crc32(data)
+
+        kinds = kinds_of(tiles, remade, index, staging)
+        layout = lay_out(ids[kept], tiles["size"][kept].astype(np.int64), kinds[kept])
+        stored = kept[layout.contents]
+        front = self._front(layout, tiles[stored], fingerprint)
+        contents = map(remade.get, stored, index.spans(stored))
+        size = len(front) + int(tiles["size"][stored].sum(dtype=np.int64))
+        yield Recipe("", size, chain([front], contents))
+
+    def finished_fingerprint(self) -> str | None:
+        if not self.location.stat():
+            return None
+        try:
+            return str(_stamp(Archive(self.location))["fingerprint"])
+        except archive.BadArchive:
+            return None
+
+    def stored_tiles(self) -> Iterator[Stored]:
+        opened = Archive(self.location)
+        stamp = _stamp(opened)
+        if stamp.get("header") != _crc_of_settings(opened.header):
+            raise opened.damaged("its header fails its checksum")
+        contents = checked_contents(opened, stamp["checksums"])
+        return chain.from_iterable(in_parallel(lambda each: self._stored(*each), contents))
+
+    def read_tile(self, level: int, row: int, col: int) -> Heights | None:
+        zoom = self.zoom - level
+        data = Archive(self.location).tile(zoom, col % (1 << zoom), row)
+        return None if data is None else self._decoded(data, level, row, col)
+
+    def _stored(self, tile_id: int, data: bytes | str) -> list[Stored]:
+        """The pyramid's tiles that are this tile of the world."""
+        zoom, world_col, row = tile_place(tile_id)
+        level = self.zoom - zoom
+        left, _, right, _ = self.pyramid.tiles(level)
+        return [
+            (
+                level,
+                row,
+                col,
+                data if isinstance(data, str) else self._decoded(data, level, row, col),
+            )
+            for col in range(left + (world_col - left) % (1 << zoom), right, 1 << zoom)
+        ]
+
+    def _decoded(self, data: bytes, level: int, row: int, col: int) -> Heights:
+        """Void outside the target. Inside it, voids have become `fill`."""
+        size = self.pyramid.tile_size
+        square = Window(0, 0, size, size).moved(col * size, row * size)
+        inside = (square & self.pyramid.pixels(level)).slices(square)
+        heights = void(square.shape)
+        heights[inside] = self.palette.heights(decode_image(data, self.image))[inside]
+        return heights
+
+    def _ids(self, index: TileIndex) -> Integers:
+        ids = np.empty(len(index.tiles), np.int64)
+        for level in range(self.pyramid.depth):
+            at, zoom = index.at_level(level), self.zoom - level
+            ids[at] = tile_ids(zoom, index.tiles["col"][at] % (1 << zoom), index.tiles["row"][at])
+        return ids
+
+    def _joined(self, west_end: bytes, east_end: bytes, level: int) -> bytes:
+        """One tile of the world that holds both ends of the target, in columns of their own."""
+        colours = decode_image(east_end, self.image)
+        start = self.pyramid.pixels(level).left % self.pyramid.tile_size
+        colours[:, start:] = decode_image(west_end, self.image)[:, start:]
+        return encode_image(colours, self.image)
+
+    def _front(self, layout: Layout, stored: Tiles, fingerprint: str) -> bytes:
+        """All that comes before the tiles."""
+        root, leaves = directories(layout.entries, archive.ROOT_LIMIT)
+        counts = int(layout.entries["run"].sum()), len(layout.entries), len(stored)
+        kinds = 1, archive.GZIP, archive.NO_COMPRESSION, archive.TILE_TYPES[self.image]
+        header = partial(_header, settings=(*counts, *kinds, *self._coverage()))
+        stamp = {
+            "format": _FORMAT,
+            "fingerprint": fingerprint,
+            "header": _crc_of_settings(header([0] * 4)),
+            "checksums": checksums(stored["crc"]),
+        }
+        metadata = gzipped(json.dumps(self._metadata() | {"tilepipe": stamp}).encode())
+        sizes = [len(root), len(metadata), len(leaves), int(stored["size"].sum(dtype=np.int64))]
+        return header(sizes).packed() + root + metadata + leaves
+
+    def _metadata(self) -> dict[str, object]:
+        credit = {"attribution": self.attribution} if self.attribution else {}
+        return {
+            "type": "baselayer",
+            "format": self.image,
+            "encoding": self.palette.encoding,
+            "tileSize": self.pyramid.tile_size,
+            **credit,
+        }
+
+    def _coverage(self) -> list[int]:
+        """The header's zooms, bounds and centre."""
+        tiles, min_zoom = self.pyramid.tiles(0), self.zoom - self.pyramid.depth + 1
+        left, bottom, right, top = webmap.tile_bounds(tiles, self.zoom)
+        (west, south), (east, north) = webmap.degrees(left, bottom), webmap.degrees(right, top)
+        if tiles.right > 1 << self.zoom:  # readers want west before east
+            west, east = -180, 180
+        middle = math.remainder((left + right) / 2, webmap.WORLD), (bottom + top) / 2
+        whole = max(self.zoom + 1 - max(tiles.shape).bit_length(), min_zoom)
+        bounds, centre = (
+            [round(angle * archive.DEGREE) for angle in angles]
+            for angles in ((west, south, east, north), webmap.degrees(*middle))
+        )
+        return [min_zoom, self.zoom, *bounds, whole, *centre]
+
+
+def _header(sizes: list[int], settings: tuple[int, ...]) -> Header:
+    """For sections of these sizes, end to end."""
+    offsets = accumulate(sizes[:-1], initial=archive.HEADER_SIZE)
+    return Header(*chain(*zip(offsets, sizes, strict=True)), *settings)
+
+
+def _crc_of_settings(header: Header) -> int:
+    """Of the fields after the sections' places, which are proved by reading the sections."""
+    return isal_zlib.crc32(header.packed()[archive.PLACES_SIZE :])
+
+
+def _stamp(opened: Archive) -> dict[str, Any]:
+    stamp, header = opened.metadata.get("tilepipe"), opened.header
+    if not (isinstance(stamp, dict) and stamp.get("format") == _FORMAT):
+        raise opened.damaged("this version of tilepipe did not write it")
+    if header.tiles_offset + header.tiles_size != opened.size:
+        raise opened.damaged("it is longer than its header says")
+    return stamp

@@ -1,0 +1,1 @@
+"""Sharded, multiscale Zarr v3."""

@@ -1,0 +1,189 @@
+"""Sharded, multiscale Zarr v3."""
+
+import base64
+import json
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, ClassVar
+
+import google_crc32c
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.commit.staging import read_if_there
+from tilepipe.core.grid import Heights, Window
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import (
+    UNSEALED,
+    Stored,
+    as_heights,
+    in_parallel,
+    is_sealed,
+    sealed,
+    sound,
+)
+from tilepipe.formats.writer import Recipe, TileIndex, Tiles
+from tilepipe.io.location import Location
+
+_SHARD_TILES = 4  # a side
+_ABSENT = 2**64 - 1
+_INDEX_SIZE = 16 * _SHARD_TILES**2 + 4
+_ROOT = "zarr.json"
+_SHARD = re.compile(r"\d+/elevation/c/\d+/\d+")
+
+
+@dataclass(frozen=True, slots=True)
+class ZarrWriter:
+    location: Location
+    pyramid: Pyramid
+    surface: Surface
+    compression: str
+    codec: ClassVar[str] = ""
+    step: ClassVar[float] = 0.0
+    markers: ClassVar[tuple[str, ...]] = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+
+    def signature(self) -> list[object]:
+        return ["zarr", self.compression, self.pyramid.depth]
+
+    def check(self) -> None:
+        """Zarr holds any grid, in any CRS."""
+
+    def encode(self, tile: Heights) -> bytes:
+        data = self.surface.stored(tile).tobytes()
+        if self.compression == "zstd":
+            data = bytes(imagecodecs.zstd_encode(data, level=1))
+        return _with_checksum(data)
+
+    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+        from tilepipe.formats.zarr.metadata import metadata_files
+
+        manifest = []
+        for level in range(self.pyramid.depth):
+            present = np.zeros(self._shards(level), bool)
+            positions = index.at_level(level)
+            tiles = index.tiles[positions]
+            rows, cols = tiles["row"] // _SHARD_TILES, tiles["col"] // _SHARD_TILES
+            present[rows, cols] = True
+            manifest.append(base64.b64encode(zlib.compress(np.packbits(present).data)).decode())
+
+            numbers = rows.astype(np.int64) * present.shape[1] + cols
+            order = np.argsort(numbers, kind="stable")
+            for shard in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+                if len(shard):
+                    name = _shard_name(level, rows[shard[0]], cols[shard[0]])
+                    table = _shard_index(tiles[shard])
+                    size = int(tiles["size"][shard].sum()) + len(table)
+                    yield Recipe(name, size, chain(index.spans(positions[shard]), [table]))
+
+        # A lost shard would read as void. The manifest says which ones there must be.
+        stamp = {"format": 1, "fingerprint": fingerprint, "seal": UNSEALED, "shards": manifest}
+        shard_size = _SHARD_TILES * self.pyramid.tile_size
+        files = metadata_files(self.surface, self.pyramid, shard_size, self.compression, stamp)
+        for name, data in (files | {_ROOT: sealed(files[_ROOT])}).items():
+            yield Recipe(name, len(data), [data])
+
+    def finished_fingerprint(self) -> str | None:
+        files = self.location.files()
+        if _ROOT not in files:
+            return None
+        try:
+            stamp = _stamp((self.location / _ROOT).read())
+            shards = (_shard_name(*shard) for shard in self._listed_shards(stamp))
+            whole = all(name in files for name in chain(stamp["files"], shards))
+        except (ValueError, KeyError, TypeError, zlib.error):  # another program's, or another job's
+            return None
+        return str(stamp["fingerprint"]) if whole else None
+
+    def stored_tiles(self) -> Iterator[Stored]:
+        files = self.location.files()
+        if _ROOT not in files:
+            raise TilepipeError(f"{self.location}: there is no Zarr store here.")
+        if not is_sealed(root := (self.location / _ROOT).read()):
+            raise TilepipeError(f"{self.location / _ROOT}: it is not as tilepipe wrote it.")
+        stamp = _stamp(root)
+        for name, crc in stamp["files"].items():
+            if name not in files or zlib.crc32((self.location / name).read()) != crc:
+                raise TilepipeError(f"{self.location / name}: it is missing, or has changed.")
+        shards = list(self._listed_shards(stamp))
+        for tiles in in_parallel(self._shard_tiles, shards):
+            yield from tiles
+        if strays := {n for n in files if _SHARD.fullmatch(n)} - {_shard_name(*s) for s in shards}:
+            raise TilepipeError(f"{self.location / min(strays)}: this job wrote no such shard.")
+
+    def read_tile(self, level: int, row: int, col: int) -> Heights | None:
+        shard = self.location / _shard_name(level, row // _SHARD_TILES, col // _SHARD_TILES)
+        if not (stat := shard.stat()):
+            return None
+        table = _parsed_index(shard.read(max(stat.size - _INDEX_SIZE, 0), stat.size))
+        if table is None:
+            return sound(shard, "its index fails its checksum")
+        start, size = table[row % _SHARD_TILES, col % _SHARD_TILES].tolist()
+        if start == _ABSENT:
+            return None
+        return sound(shard, self._decode(shard.read(start, start + size)))
+
+    def _shard_tiles(self, shard: tuple[int, int, int]) -> list[Stored]:
+        (level, top, left), name = shard, _shard_name(*shard)
+        square = Window(left, top, left + 1, top + 1)
+        square = Window(*(_SHARD_TILES * edge for edge in square)) & self.pyramid.tiles(level)
+        places = [(tile.top, tile.left) for tile in square.squares(1)]
+        data = read_if_there(self.location / name)
+        table = _parsed_index(data[-_INDEX_SIZE:]) if data else None
+        if data is None or table is None:
+            fault = "is missing" if data is None else "has an index that fails its checksum"
+            return [(level, *place, f"the shard {name} {fault}") for place in places]
+        tiles: list[Stored] = []
+        for row, col in places:
+            start, size = table[row % _SHARD_TILES, col % _SHARD_TILES].tolist()
+            if start != _ABSENT:
+                tiles.append((level, row, col, self._decode(data[start : start + size])))
+        return tiles
+
+    def _decode(self, tile: bytes) -> Heights | str:
+        if _with_checksum(data := tile[:-4]) != tile:
+            return "a tile fails its checksum"
+        if self.compression == "zstd":
+            data = bytes(imagecodecs.zstd_decode(data))
+        stored = np.frombuffer(data, self.surface.dtype).reshape(self.pyramid.tile_size, -1)
+        return as_heights(stored, self.surface)
+
+    def _listed_shards(self, stamp: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
+        for level, packed in enumerate(stamp["shards"]):
+            bits = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)
+            for number in np.flatnonzero(np.unpackbits(bits)).tolist():
+                yield level, *divmod(number, self._shards(level)[1])
+
+    def _shards(self, level: int) -> tuple[int, int]:
+        return self.pyramid.tiles(level).coarsened(_SHARD_TILES).shape
+
+
+def _stamp(root: bytes) -> dict[str, Any]:
+    return dict(json.loads(root)["attributes"]["tilepipe"])
+
+
+def _parsed_index(data: bytes) -> NDArray[np.uint64] | None:
+    if len(data) != _INDEX_SIZE or _with_checksum(data[:-4]) != data:
+        return None
+    return np.frombuffer(data[:-4], "<u8").reshape(_SHARD_TILES, _SHARD_TILES, 2)
+
+
+def _shard_name(level: int, row: int, col: int) -> str:
+    return f"{level}/elevation/c/{row}/{col}"
+
+
+def _shard_index(tiles: Tiles) -> bytes:
+    table = np.full((_SHARD_TILES, _SHARD_TILES, 2), _ABSENT, "<u8")
+    places = tiles["row"] % _SHARD_TILES, tiles["col"] % _SHARD_TILES
+    table[places] = np.stack([np.cumsum(tiles["size"]) - tiles["size"], tiles["size"]], axis=1)
+    return _with_checksum(table.tobytes())
+
+
+def _with_checksum(data: bytes) -> bytes:
+    return data + struct.pack("<I", google_crc32c.value(data))

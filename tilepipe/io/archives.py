@@ -1,0 +1,104 @@
+"""List what an archive holds."""
+
+import posixpath
+import struct
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from tilepipe.errors import TilepipeError
+from tilepipe.io.scratch import Scratch
+from tilepipe.io.streams import ReadAt, SeekableFile, damaged, refuse_bomb
+from tilepipe.sources.raster import Entry, Member, Packing
+from tilepipe.sources.rules import uncompressed
+from tilepipe.sources.unpack import whole_file
+
+MOST_MEMBERS = 200_000  # in one download, at all depths. OS Terrain 50 has about 17,000.
+MOST_DEPTH = 4
+ZIP_MAGIC = b"PK\x03\x04"
+
+_MOST_DIRECTORY_BYTES = 64 << 20
+_ZIP_PACKINGS: dict[int, Packing] = {0: "stored", 8: "deflate", 9: "deflate64", 12: "bzip2"}
+_SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
+_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, where its own record wraps round
+
+
+def members(archive: Entry, read_at: ReadAt) -> list[Member]:
+    listing = _in_tar if archive.path.lower().endswith(".tar") else _in_zip
+    found = list(islice(listing(archive, read_at), MOST_MEMBERS + 1))
+    if len(found) > MOST_MEMBERS:
+        raise too_many(archive)
+    return found
+
+
+def too_many(archive: Entry) -> TilepipeError:
+    return TilepipeError(
+        f"{archive}: it holds more than {MOST_MEMBERS:,} files, which is the limit. "
+        "Unpack it, or split it."
+    )
+
+
+def content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
+    """The one file in a .gz, .bz2 or .xz. Unless a gzip tells its size, it is unpacked for that."""
+    packing = _SUFFIX_PACKINGS[compressed.path.rpartition(".")[2].lower()]
+    path, packed = uncompressed(compressed.path), compressed.size
+    member = Member(compressed, path, packed, 0, packed, packing)
+    if packing == ".gz" and packed < _SMALL_GZIP and path.lower().endswith((".hgt", ".tif")):
+        size = int.from_bytes(read_at(max(packed - 4, 0), 4), "little")
+        if packed <= size <= 1032 * packed:  # what deflate can do
+            return replace(member, size=size)
+    with whole_file(member, scratch) as whole:
+        return replace(member, size=whole.stat().st_size)
+
+
+def _in_zip(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
+    def read_directory(offset: int, size: int) -> bytes:
+        if size > _MOST_DIRECTORY_BYTES:
+            raise too_many(archive)
+        return read_at(offset, size)
+
+    try:
+        listing = zipfile.ZipFile(SeekableFile(read_directory, archive.size)).infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error) as error:
+        raise damaged(archive, "it is not a zip, or is cut short") from error
+    if any(info.flag_bits & 1 for info in listing):
+        raise TilepipeError(f"{archive}: it is encrypted. Unzip it with its password.")
+    packed = sum(info.compress_size for info in listing)
+    if packed > archive.size or any(info.header_offset < 0 for info in listing):
+        raise damaged(archive, "it lists more than it holds")
+    refuse_bomb(archive, sum(info.file_size for info in listing))
+    for info in listing:
+        if not (name := info.filename.replace("\\", "/")).endswith("/"):
+            packing = _ZIP_PACKINGS.get(info.compress_type, "other")
+            place = info.header_offset, info.compress_size
+            yield Member(archive, _tidy(name), info.file_size, *place, packing, info.CRC)
+
+
+def _in_tar(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
+    file = SeekableFile(read_at, archive.size)
+    places: dict[str, tuple[int, int]] = {}
+    try:
+        with tarfile.open(fileobj=file, mode="r:", errors="replace") as tar:
+            for info in tar:
+                if info.issparse():
+                    raise TilepipeError(f"{archive}: {info.name} is stored sparse. Untar it first.")
+                name = _tidy(info.name)
+                if info.isfile():
+                    places[name] = info.offset_data, info.size
+                elif info.islnk() or info.issym():  # empty, unless it leads to an earlier file
+                    folder = posixpath.dirname(name) if info.issym() else ""
+                    places[name] = places.get(_tidy(f"{folder}/{info.linkname}"), (0, 0))
+                else:
+                    continue
+                yield Member(archive, name, places[name][1], *places[name], "slice")
+            # tarfile takes a damaged or missing header for the end.
+            if read_at(tar.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError
+    except tarfile.TarError as error:
+        raise damaged(archive, "it is not a tar, or is cut short") from error
+
+
+def _tidy(name: str) -> str:
+    return posixpath.normpath(f"/{name.lstrip('/')}").lstrip("/")

@@ -1,0 +1,54 @@
+"""Copy windows of a raw float32 file straight from the page cache.
+
+GDAL would read each row in three system calls, at four times the cost. It still parses the header
+and maps the file. Only for files in scratch: one that is cut short while mapped ends the process.
+"""
+
+from contextlib import ExitStack
+from ctypes import byref, c_char, c_char_p, c_int, c_int64, c_void_p
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from rasterio.session import DummySession
+
+from tilepipe.core.grid import NOWHERE, Heights, Window
+from tilepipe.io.gdal import RAW_DRIVERS
+from tilepipe.io.gdal.library import libgdal
+from tilepipe.sources.raster import Raster
+
+_AS_RASTER, _TO_READ = 2, 0  # as GDAL numbers them
+
+
+def can_map(raster: Raster) -> bool:
+    is_plain = raster.dtype == "float32" and not (raster.masked or raster.flipped)
+    return is_plain and raster.driver in RAW_DRIVERS
+
+
+def copy_mapped(raster: Raster, path: Path, window: Window, out: Heights) -> bool:
+    """False, with nothing done, unless the file holds just what `out` is to."""
+    if not can_map(raster):
+        return False
+    gdal, across, down = libgdal(), c_int(), c_int64()
+    with rasterio.Env(session=DummySession()), ExitStack() as stack:
+        drivers = _listed(raster.driver)
+        if not (dataset := c_void_p(gdal.GDALOpenEx(bytes(path), _AS_RASTER, drivers, None, None))):
+            return False
+        stack.callback(gdal.GDALClose, dataset)
+        band = c_void_p(gdal.GDALGetRasterBand(dataset, 1))
+        options = _listed("USE_DEFAULT_IMPLEMENTATION=NO")  # which catches segmentation faults
+        memory = c_void_p(
+            gdal.GDALGetVirtualMemAuto(band, _TO_READ, byref(across), byref(down), options)
+        )
+        if not memory:  # as for the other byte order
+            return False
+        stack.callback(gdal.CPLVirtualMemFree, memory)
+        size, address = gdal.CPLVirtualMemGetSize(memory), gdal.CPLVirtualMemGetAddr(memory)
+        content = memoryview((c_char * size).from_address(address))
+        shape, strides = raster.grid.window.shape, (down.value, across.value)
+        out[:] = np.ndarray(shape, np.float32, content, strides=strides)[window.slices(NOWHERE)]
+    return True
+
+
+def _listed(word: str) -> object:
+    return (c_char_p * 2)(word.encode())

@@ -1,0 +1,134 @@
+"""Unpacked files on a worker's disk: each made once, shared by every process on the machine."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from tilepipe.io.location import Location
+from tilepipe.io.locks import locked
+
+_FREE_SHARE = 0.1  # of the disk; below this, what has not been used for longest makes room
+
+
+class Scratch:
+    """One run's folder. The last process to close it removes it."""
+
+    def __init__(self, parent: str | None, run: str) -> None:
+        self.parent, self.run = parent, run
+        self._root = Path(parent or tempfile.gettempdir()) / f"tilepipe-scratch-{os.getuid()}"
+        self._folder = self._root / run
+        self._in_use = ExitStack()
+        with self._explained():
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with locked(self._root):
+                self._sweep()
+                self._folder.mkdir(exist_ok=True)
+                self._in_use.enter_context(locked(self._folder, shared=True))
+                if not (marker := self._folder / "identity").exists():
+                    marker.write_text(secrets.token_hex(8))
+                self.identity = marker.read_text()  # the same for all who share the folder
+
+    @classmethod
+    def passing(cls) -> "closing[Scratch]":
+        """For looking at sources outside a run."""
+        return closing(cls(None, secrets.token_hex(4)))
+
+    def close(self) -> None:
+        self._in_use.close()
+        with suppress(OSError), locked(self._root):
+            self._sweep()
+
+    @contextmanager
+    def holding(self, key: str, size: int, fill: Callable[[Path], None]) -> Iterator[Path]:
+        """The folder `key`, which `fill` makes if nobody has yet. It stays while held."""
+        folder, lock = self._folder / key, self._folder / f"{key}.lock"
+        while True:
+            with locked(lock, shared=True):
+                if folder.exists():
+                    os.utime(folder)
+                    yield folder
+                    return
+            # Makers queue on a lock of their own, or they would wait for the first one's readers.
+            with self._explained(), locked(self._folder / f"{key}.making"):
+                if not folder.exists():
+                    self._make(folder, size, fill)
+
+    def has(self, key: str) -> bool:
+        return (self._folder / key).exists()
+
+    def draft(self, key: str) -> Path:
+        """Where the folder `key` is while it is made."""
+        return self._folder / f"{key}.draft"
+
+    def is_making(self, key: str) -> bool:
+        try:
+            with locked(self._folder / f"{key}.making", shared=True, wait=False):
+                return False
+        except BlockingIOError:
+            return not self.has(key)
+
+    def is_among_first(self, topic: str, key: str, most: int) -> bool:
+        """Whether `key` is one of the first `most` that this machine has asked of for `topic`."""
+        path = self._folder / f"{topic}.first"
+        with self._explained(), locked(self._folder / f"{topic}.lock"):
+            keys = path.read_text().split() if path.exists() else []
+            if key not in keys and len(keys) < most:
+                path.write_text(" ".join(keys := [*keys, key]))
+        return key in keys
+
+    def move_out(self, key: str, name: str, to: Path) -> bool:
+        """Take a file from the folder `key`, which goes unless it is held. False if not there."""
+        try:
+            to.hardlink_to(self._folder / key / name)
+        except OSError:
+            return False
+        self.release([key])
+        return True
+
+    def release(self, keys: Iterable[str]) -> None:
+        """Delete these folders, but for any that is held."""
+        for key in keys:
+            with suppress(BlockingIOError), locked(self._folder / f"{key}.lock", wait=False):
+                shutil.rmtree(self._folder / key, ignore_errors=True)
+
+    def _make(self, folder: Path, size: int, fill: Callable[[Path], None]) -> None:
+        self._make_room(size)
+        draft = self.draft(folder.name)
+        shutil.rmtree(draft, ignore_errors=True)  # a dead maker's files may still be mapped
+        draft.mkdir(exist_ok=True)
+        try:
+            fill(draft)
+            draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _make_room(self, size: int) -> None:
+        def tight() -> bool:
+            disk = shutil.disk_usage(self._folder)
+            return disk.free - size < min(disk.total * _FREE_SHARE, 8 * size)
+
+        if not tight():
+            return
+        ages = {}
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                if path.is_dir() and not path.suffix:
+                    ages[path.name] = path.stat().st_mtime
+        for key in sorted(ages, key=ages.__getitem__):
+            if tight():
+                self.release([key])
+
+    def _sweep(self) -> None:
+        """Remove the folders of runs that have ended, however they did."""
+        for folder in self._root.iterdir():
+            with suppress(BlockingIOError), locked(folder, wait=False):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        with Location(str(self._root)).explained("unpack sources (`run.scratch`) in"):
+            yield

@@ -1,0 +1,250 @@
+"""The bytes of files and of archive members: in order and checked, or piecemeal for headers."""
+
+import bz2
+import io
+import lzma
+import struct
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import Any
+
+from isal import igzip_lib, isal_zlib
+
+from tilepipe.errors import TilepipeError
+from tilepipe.io import http
+from tilepipe.io.inflate import MOST_OUT, SEGMENT, inflate, lent_cores
+from tilepipe.sources.raster import Entry, File, Member
+
+Block = bytes | memoryview
+ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
+
+BULK = 16 << 20  # few large steps, because each one waits for the GIL
+_PAGE = 16 << 10
+_PAGES_KEPT = 512
+_MOST_PAGES_AHEAD = 64
+_SMALL = 128 << 10  # a member that is read whole for its header
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_LOCAL_HEADER_ROOM = 1024  # for the name and extra fields, so that one read usually serves
+_DEFLATE64_STEP = 8 << 10  # its inflater cannot be told to stop, so it is fed little at a time
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "deflate": igzip_lib.IgzipDecompressor,
+    "bzip2": bz2.BZ2Decompressor,
+    ".gz": partial(igzip_lib.IgzipDecompressor, flag=igzip_lib.DECOMP_GZIP),
+    ".bz2": bz2.BZ2Decompressor,
+    ".xz": lzma.LZMADecompressor,
+}
+# Deflate shrinks a flat sea 1,030 times. More than this is made to fill a disk.
+_MOST_EXPANSION = 5000
+_HARMLESS_BYTES = 1 << 30
+
+
+def damaged(entry: Entry, cause: str) -> TilepipeError:
+    return TilepipeError(f"{entry}: {cause}. The file is damaged: download or copy it again.")
+
+
+def refuse_bomb(entry: Entry, size: int) -> None:
+    """`size` is what `entry` unpacks to."""
+    if size > max(_HARMLESS_BYTES, _MOST_EXPANSION * entry.outermost.size):
+        raise TilepipeError(
+            f"{entry}: it unpacks to over {_MOST_EXPANSION:,} times the size of its download, "
+            "which is the limit. If you trust it, unpack it yourself."
+        )
+
+
+def file_reader(file: File) -> ReadAt:
+    def read_at(offset: int, size: int) -> bytes:
+        end = min(offset + size, file.size)
+        if end <= offset:
+            return b""
+        if http.serves(file.location):
+            data = http.read(file, offset, end)
+        else:
+            data = file.location.read(offset, end, file.version)
+        if len(data) != end - offset:
+            raise damaged(file, f"it ends before byte {end} of {file.size}")
+        return data
+
+    return read_at
+
+
+def paged(read_at: ReadAt) -> ReadAt:
+    """Turn many small reads into a few requests, which grow while each follows on from the last."""
+    pages: OrderedDict[int, bytes] = OrderedDict()
+    lock, fetched = threading.Lock(), range(0)
+
+    def page(number: int, end: int) -> bytes:
+        nonlocal fetched
+        if number not in pages:
+            ahead = min(2 * len(fetched), _MOST_PAGES_AHEAD) if number == fetched.stop else 0
+            fetched = range(number, max(end, number + ahead))
+            data = read_at(number * _PAGE, len(fetched) * _PAGE)
+            for place, each in enumerate(fetched):
+                pages[each] = data[place * _PAGE : (place + 1) * _PAGE]
+        pages.move_to_end(number)
+        while len(pages) > _PAGES_KEPT:
+            pages.popitem(last=False)
+        return pages[number]
+
+    def read(offset: int, size: int) -> bytes:
+        if size > _SMALL:
+            return read_at(offset, size)
+        numbers = range(offset // _PAGE, (offset + size - 1) // _PAGE + 1)
+        with lock:
+            data = b"".join(page(number, numbers.stop) for number in numbers)
+        return data[offset % _PAGE :][:size]
+
+    return read
+
+
+def blocks(read_at: ReadAt, start: int, size: int, step: int = BULK) -> Iterator[bytes]:
+    for offset in range(start, start + size, step):
+        yield read_at(offset, min(step, start + size - offset))
+
+
+def sliced(read_at: ReadAt, start: int, length: int) -> ReadAt:
+    return lambda offset, size: read_at(start + offset, max(min(size, length - offset), 0))
+
+
+def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[Block]:
+    """A member's bytes. The stream ends normally only if they pass what checks they have."""
+    try:
+        if member.packing == "slice":
+            yield from blocks(archive, member.start, member.size, step)
+        elif member.is_lone:
+            yield from _streams(member, blocks(archive, 0, member.packed_size, step), step)
+        else:
+            yield from _checked(member, _unzipped(member, _packed(member, archive, step), step))
+    except (igzip_lib.IsalError, lzma.LZMAError, OSError, ValueError) as error:  # type: ignore[misc]
+        raise damaged(member, f"it does not inflate ({error})") from error
+
+
+def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
+    size = crc = 0
+    for block in stream:
+        size, crc = size + len(block), isal_zlib.crc32(block, crc)
+        if size > member.size:
+            break
+        yield block
+    if size != member.size:
+        raise damaged(member, f"it is not the {member.size} bytes that its archive lists")
+    if crc != member.crc:
+        raise damaged(member, "its CRC is wrong")
+
+
+def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Block]:
+    if member.packing == "stored":
+        yield from packed
+    elif member.packing == "deflate" and lent_cores.get() and _is_worth_cutting(member):
+        yield from inflate(packed, lent_cores.get())
+    elif member.packing == "deflate64":
+        from inflate64 import Inflater
+
+        inflater = Inflater()
+        for block in packed:
+            for start in range(0, len(block), _DEFLATE64_STEP):
+                yield inflater.inflate(block[start : start + _DEFLATE64_STEP])
+    elif member.packing in _DECOMPRESSORS:
+        decompressor = _DECOMPRESSORS[member.packing]()
+        for block in packed:
+            if not decompressor.eof:
+                yield from _drained(decompressor, block, step)
+    else:
+        raise TilepipeError(
+            f"{member}: it is packed with neither Deflate, Deflate64 nor bzip2. Unzip it first."
+        )
+
+
+def _is_worth_cutting(member: Member) -> bool:
+    """Not if its segments would be too large to hold, or if it is mostly stored as it is."""
+    shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MOST_OUT / SEGMENT
+    return shrinks and member.packed_size > 2 * SEGMENT
+
+
+def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
+    """A compressed file may be several streams end to end. Each checks itself."""
+    decompressor, size = _DECOMPRESSORS[member.packing](), 0
+    for block in packed:
+        while block := block.lstrip(b"\0") if decompressor.eof else block:
+            if decompressor.eof:
+                decompressor = _DECOMPRESSORS[member.packing]()
+            for piece in _drained(decompressor, block, step):
+                refuse_bomb(member, size := size + len(piece))
+                yield piece
+            block = decompressor.unused_data if decompressor.eof else b""
+    if not decompressor.eof:
+        raise damaged(member, "it is cut short")
+
+
+def _packed(member: Member, archive: ReadAt, step: int) -> Iterator[bytes]:
+    head = archive(member.start, min(step, member.packed_size + _LOCAL_HEADER_ROOM))
+    skip = _header_length(member, head)
+    head = head[skip : skip + member.packed_size]
+    yield head
+    yield from blocks(
+        archive, member.start + skip + len(head), member.packed_size - len(head), step
+    )
+
+
+def _header_length(member: Member, head: bytes) -> int:
+    signature, name, extra = _LOCAL_HEADER.unpack_from(head.ljust(_LOCAL_HEADER.size))
+    if signature != b"PK\x03\x04":
+        raise damaged(member, "its entry is not where the archive says")
+    return int(_LOCAL_HEADER.size + name + extra)
+
+
+def _drained(decompressor: Any, block: bytes, step: int) -> Iterator[bytes]:
+    yield decompressor.decompress(block, 2 * step)
+    while not (decompressor.needs_input or decompressor.eof):
+        yield decompressor.decompress(b"", 2 * step)
+
+
+def peeker(member: Member, archive: ReadAt, reach: int, beyond: ReadAt) -> ReadAt:
+    """Read a member's first `reach` bytes by unpacking no more than that; the rest, `beyond`.
+
+    One that is not compressed is read where it lies.
+    """
+    if member.packing == "slice":
+        return sliced(archive, member.start, member.size)
+    if member.packing == "stored" and member.size > _SMALL:
+        skip = cache(lambda: _header_length(member, archive(member.start, _LOCAL_HEADER.size)))
+        return lambda *part: sliced(archive, member.start + skip(), member.size)(*part)
+    stream, head = unpacked(member, archive, _PAGE // 2), bytearray()
+
+    def read_at(offset: int, size: int) -> bytes:
+        end = min(offset + size, member.size)
+        if end > max(reach, offset):
+            return beyond(offset, size)
+        # A small member is read to its end, so that its CRC is checked.
+        while offset < end and (len(head) < end or member.size <= _SMALL):
+            if (block := next(stream, None)) is None:
+                break
+            head.extend(block)
+        return bytes(head[offset:end])
+
+    return read_at
+
+
+class SeekableFile(io.RawIOBase):
+    """A `ReadAt` as a binary file."""
+
+    def __init__(self, read_at: ReadAt, size: int) -> None:
+        self._read_at, self._size, self._position = read_at, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max((0, self._position, self._size)[whence] + offset, 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self._size - self._position
+        size = left if size < 0 else min(size, left)
+        data = self._read_at(self._position, size) if size > 0 else b""
+        self._position += len(data)
+        return data

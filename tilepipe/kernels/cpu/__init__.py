@@ -1,0 +1,1 @@
+"""The CPU back end, whose numba kernels are the twins of the OpenCL ones."""

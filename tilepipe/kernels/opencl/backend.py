@@ -1,0 +1,109 @@
+"""The OpenCL back end, and the host side of warp.cl."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from tilepipe.core.grid import NOWHERE, Heights, Window
+from tilepipe.core.methods import MAX_WIDTH, TIE, Method
+from tilepipe.kernels.interface import Axes, Device, Mesh, Piece, Sampling
+from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, Lock
+from tilepipe.kernels.opencl.deflate import Deflater
+
+__all__ = ["DeviceError", "OpenClBackend"]
+
+_PIECE_FIELDS = 14  # as in warp.cl
+
+
+class OpenClBackend:
+    def __init__(self, device: cl.Device, lock: Lock) -> None:
+        """`lock` excludes every other user of the device. It is held for copies and kernels."""
+        self.context = Context(device, lock)
+        self.device = Device(self.context.name, "opencl")
+        self._deflater: Deflater | None = None
+        self._testing = threading.Lock()
+
+    def kernels(self, method: Method) -> Kernels:
+        numbers = {each.name: each.value for each in Method} | {"METHOD": method.value}
+        lengths = {"RADIUS": method.radius, "TIE": TIE, "MAX_WIDTH": MAX_WIDTH}
+        return self.context.kernels("warp.cl", numbers | lengths)
+
+    def prepare(self, method: Method) -> None:
+        self.kernels(method)
+        self.encoder()
+
+    def allocate(self, shape: tuple[int, int]) -> Heights:
+        return self.context.pool.empty(shape, np.float32)
+
+    def encoder(self) -> Deflater | None:
+        with self._testing:
+            # A CPU does better with a library's DEFLATE than with ours.
+            if self.context.is_gpu and not self._deflater:
+                deflater = Deflater(self.context)
+                deflater.self_test()
+                self._deflater = deflater
+        return self._deflater
+
+    def warp(
+        self,
+        sampling: Sampling,
+        source: Heights,
+        window: Window,
+        pieces: Sequence[Piece],
+        out: Heights,
+    ) -> None:
+        kernels = self.kernels(sampling.method)
+        launches = list(_tables(pieces))
+        extent = np.array([window.left, window.top, window.width, window.height], np.int32)
+        scalars = extent, np.float32(sampling.second_chance), np.int32(out.shape[1])
+        parts = [piece.part for piece in pieces]
+        size = max(part.width for part in parts), max(part.height for part in parts)
+        if (whole := reduce(or_, parts)).pixels == sum(part.pixels for part in parts):
+            parts = [whole]
+
+        with self.context.turn() as turn:
+            heights = turn.uploaded("source", source)
+            result = turn.filled("out", out.size, POISON)
+            for name, count, tables in launches:
+                arguments = heights, *scalars, turn.uploaded("tables", tables), result
+                group = turn.fitted(kernels[name], 32, 4, 1)
+                turn.launch(kernels[name], (*size, count), group, *arguments)
+            for part in parts:
+                turn.download_part(result, out, part)
+
+        if any(out.view(np.uint32)[part.slices(NOWHERE)].max() == POISON for part in parts):
+            raise DeviceError(f"{self.device.name}: a kernel left pixels unwritten.")
+
+
+def _tables(pieces: Sequence[Piece]) -> Iterator[tuple[str, int, NDArray[np.int32]]]:
+    """For each kernel that has work: its name, how many pieces, and their `tables`."""
+    for name, kind in (("warp_mesh", Mesh), ("warp_axes", Axes)):
+        chosen = [piece for piece in pieces if isinstance(piece.positions, kind)]
+        if not chosen:
+            continue
+        rows = np.zeros((len(chosen), _PIECE_FIELDS), np.int32)
+        words, end = [rows.data], rows.size
+        starts: dict[int, int] = {}  # the blocks of a row or a column share an axis
+        for row, (positions, block, part) in zip(rows, chosen, strict=True):
+            fields = [*part[:2], part.width, part.height, *part.relative_to(block)[:2]]
+            for item in _items(positions):
+                if not isinstance(item, int) and id(item) not in starts:
+                    starts[id(item)], end = end, end + item.size
+                    words.append(item.data)
+                fields.append(item if isinstance(item, int) else starts[id(item)])
+            row[: len(fields)] = fields
+        yield name, len(chosen), np.frombuffer(b"".join(words), np.int32)
+
+
+def _items(positions: Mesh | Axes) -> list[NDArray[Any] | int]:
+    """The rest of a piece's fields, with each table standing for where it starts."""
+    if isinstance(positions, Mesh):
+        return [positions.origins, positions.terms, positions.origins.shape[1], positions.shift]
+    columns, rows = positions.columns, positions.rows
+    return [*columns, columns.weights.shape[1], *rows, rows.weights.shape[1]]

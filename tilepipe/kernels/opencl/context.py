@@ -1,0 +1,160 @@
+"""An OpenCL device's context, and turns on it in which every command is checked."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from tilepipe.core.grid import Heights, Window
+from tilepipe.errors import TilepipeError
+from tilepipe.kernels.opencl.driver import new_context
+from tilepipe.kernels.pool import Block, Pool
+
+Kernels = dict[str, cl.Kernel]
+Lock = Callable[[], AbstractContextManager[None]]
+
+POISON = 2**32 - 1  # a NaN that no kernel writes, and the greatest of all words
+
+# NVIDIA's build log is never empty. Tests check it for warnings about our code.
+warnings.filterwarnings("ignore", category=cl.CompilerWarning)
+
+
+class DeviceError(TilepipeError):
+    """A device failed, or cannot be trusted."""
+
+
+class Context:
+    """For all the threads of a worker."""
+
+    def __init__(self, device: cl.Device, lock: Lock) -> None:
+        """`lock` excludes every other user of the device."""
+        self.device, self.name = device, device.name.strip()
+        self.is_gpu = bool(device.type & cl.device_type.GPU)
+        self.pool = Pool(self._pinned) if self.is_gpu else Pool()
+        self.buffers: dict[str, cl.Buffer] = {}
+        self.seconds = {"kernels": 0.0, "copies": 0.0}  # by the device's own clock
+        self._lock, self._building = lock, threading.Lock()
+        self._programs: dict[tuple[str, ...], Kernels] = {}
+        with self._explained():
+            self.handle = new_context(device)
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            self.queue = cl.CommandQueue(self.handle, properties=timed)
+            self._mapping_queue = cl.CommandQueue(self.handle)
+
+    def kernels(self, file: str, constants: Mapping[str, int | float]) -> Kernels:
+        """Built once. They hold their arguments, so only a turn may launch them."""
+        options = [f"-D{k}={v}{'f' * isinstance(v, float)}" for k, v in constants.items()]
+        key = (file, *options)
+        with self._building, self._explained():
+            if key not in self._programs:
+                text = files(__package__).joinpath(file).read_text()
+                program = cl.Program(self.handle, text).build(["-cl-std=CL1.2", *options])
+                self._programs[key] = {each.function_name: each for each in program.all_kernels()}
+            return self._programs[key]
+
+    @contextmanager
+    def turn(self) -> Iterator["Turn"]:
+        """The device, for copies and kernels. They have all completed when this ends."""
+        with self._lock(), self._explained():
+            turn = Turn(self)
+            yield turn
+            turn.wait()
+
+    def _pinned(self, size: int) -> Block:
+        """Memory that a GPU copies from eight times as fast, and with no help from the CPU."""
+        with self._explained():
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+            buffer = cl.Buffer(self.handle, flags, size)
+            access = cl.map_flags.WRITE_INVALIDATE_REGION
+            block, _ = cl.enqueue_map_buffer(
+                self._mapping_queue, buffer, access, 0, (size,), np.dtype(np.uint8)
+            )
+        return np.asarray(block)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            remedy = "Check its driver, or set `run.device: cpu`."
+            raise DeviceError(f"{self.name}: {error}\n{remedy}") from error
+
+
+class Turn:
+    """Commands run in order, and none is waited for until `wait`."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._queue = context, context.queue
+        self._events: list[tuple[str, cl.Event]] = []
+
+    def buffer(self, name: str, size: int) -> cl.Buffer:
+        """Allocating on a device is slow, so buffers are kept by name, and only grow."""
+        buffers = self._context.buffers
+        if name not in buffers or buffers[name].size < size:
+            buffers[name] = cl.Buffer(self._context.handle, cl.mem_flags.READ_WRITE, max(size, 4))
+        return buffers[name]
+
+    def filled(self, name: str, words: int, value: int) -> cl.Buffer:
+        buffer, pattern = self.buffer(name, 4 * words), np.array([value], np.uint32)
+        self._copied(cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, 4 * words))
+        return buffer
+
+    def uploaded(self, name: str, array: NDArray[Any]) -> cl.Buffer:
+        buffer = self.buffer(name, array.nbytes)
+        if array.size:
+            self._copy(buffer, array)
+        return buffer
+
+    def download(self, buffer: cl.Buffer, into: NDArray[Any], offset: int = 0) -> None:
+        if into.size:
+            self._copy(into, buffer, src_offset=offset)
+
+    def download_part(self, buffer: cl.Buffer, into: Heights, part: Window) -> None:
+        """From a buffer that is laid out as `into` is."""
+        corner, pitches = (4 * part.left, part.top), into.strides[:1]
+        self._copy(
+            into,
+            buffer,
+            buffer_origin=corner,
+            host_origin=corner,
+            region=(4 * part.width, part.height),
+            buffer_pitches=pitches,
+            host_pitches=pitches,
+        )
+
+    def launch(
+        self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...], *arguments: Any
+    ) -> None:
+        """`items` is rounded up to whole groups. Get `group` from `fitted`."""
+        whole = tuple(count + -count % size for count, size in zip(items, group, strict=True))
+        self._events.append(("kernels", kernel(self._queue, whole, group, *arguments)))
+
+    def fitted(self, kernel: cl.Kernel, *group: int) -> tuple[int, ...]:
+        """A work-group's shape, in powers of two, shrunk to what the device allows."""
+        device = self._context.device
+        room = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        sizes = []
+        for wanted, most in zip(group, device.max_work_item_sizes, strict=False):
+            sizes.append(1 << min(wanted, most, room).bit_length() - 1)
+            room //= sizes[-1]
+        return tuple(sizes)
+
+    def wait(self) -> None:
+        self._queue.finish()
+        events, self._events = self._events, []
+        for kind, event in events:
+            if event.command_execution_status != cl.command_execution_status.COMPLETE:
+                raise DeviceError(f"{self._context.name}: one of its {kind} did not complete.")
+            self._context.seconds[kind] += (event.profile.end - event.profile.start) / 1e9
+
+    def _copy(self, to: Any, source: Any, **where: Any) -> None:
+        self._copied(cl.enqueue_copy(self._queue, to, source, is_blocking=False, **where))
+
+    def _copied(self, event: cl.Event) -> None:
+        self._events.append(("copies", event))

@@ -1,0 +1,164 @@
+"""The host side of halve.cl and deflate.cl: heights go up, and only encoded tiles come back."""
+
+import itertools
+import struct
+from functools import partial
+
+import numpy as np
+import pyopencl as cl
+from isal import isal_zlib
+
+from tilepipe.core.grid import Heights, Window
+from tilepipe.kernels.interface import Encoded
+from tilepipe.kernels.levels import Levels
+from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, Turn
+from tilepipe.kernels.pixels import clear_of, clearance, cut_tile, predict_floats
+
+_TABLE_FIELDS, _STRIP_FIELDS = 2 * 286 + 2, 3  # as in deflate.cl
+_HEADER_BYTES = 256
+_TILES_PER_CHECK = 64  # a check costs what encoding that tile on the CPU would
+_SEED_CHECKED = 32  # pixels a side
+
+
+class Deflater:
+    def __init__(self, context: Context, side: int = 512) -> None:
+        self.side = side
+        self._context = context
+        self._tiles_until_check = 0
+        self._random = np.random.default_rng(0)
+
+    def kernels(self) -> Kernels:
+        halving = self._context.kernels("halve.cl", {})
+        return halving | self._context.kernels("deflate.cl", {"SIDE": self.side})
+
+    def encode(self, levels: Levels, nodata: float) -> Encoded:
+        encoded, present = self._run(levels, nodata), []
+        if encoded.seed.view(np.uint32).max() == POISON:
+            raise self._fault("a kernel left an overview unwritten")
+        for place, data in zip(levels.squares(self.side), encoded.tiles, strict=True):
+            if data is None:  # a hole in the output is the one fault that no reader would notice
+                if not np.isnan(np.fmax.reduce(levels.beneath(*place).heights, axis=None)):
+                    self._check_tile(levels, *place, None, nodata)
+            elif data[:4] != struct.pack("<I", len(data) - 8) or data[-8:-4] != data[-4:]:
+                raise self._fault("a kernel left a tile unwritten")
+            else:
+                present.append((*place, data))
+        self._tiles_until_check -= len(present)
+        if present and self._tiles_until_check < 0:
+            self._tiles_until_check = _TILES_PER_CHECK
+            self._check_tile(levels, *present[self._random.integers(len(present))], nodata)
+            patches = list(levels.at(levels.tiled).squares(_SEED_CHECKED))
+            patch = patches[self._random.integers(len(patches))]
+            self._check_seed(levels, patch, encoded.seed, nodata)
+        return encoded
+
+    def self_test(self) -> None:
+        """Runs, noise, voids and edges, against the CPU."""
+        side = self.side
+        heights = np.random.default_rng(0).normal(500, 100, (side // 2, side)).astype(np.float32)
+        heights[::3], heights[::5, 9:], heights[1::4, 2::3] = 12.5, np.nan, np.nan
+        heights[:, -3:] = np.nan  # all that reaches a second tile
+        levels = Levels(heights, Window(0, 0, side, side // 2).moved(3, 1), 2)
+        encoded = self._run(levels, -9999)
+        for place, data in zip(levels.squares(side), encoded.tiles, strict=True):
+            self._check_tile(levels, *place, data, -9999)
+        self._check_seed(levels, levels.at(levels.tiled), encoded.seed, -9999)
+
+    def _run(self, levels: Levels, nodata: float) -> Encoded:
+        kernels, strips = self.kernels(), 4 * self.side
+        windows = [levels.at(level) for level in range(levels.tiled + 1)]
+        *starts, pixels = itertools.accumulate((each.pixels for each in windows), initial=0)
+        arrays = [(start, *each.shape[::-1]) for start, each in zip(starts, windows, strict=True)]
+        table = [
+            (*arrays[n], *at.relative_to(windows[n])[:2]) for n, at in levels.squares(self.side)
+        ]
+        count, seed = len(table), self._context.pool.empty(windows[-1].shape, np.float32)
+        sizes = self._context.pool.empty((count,), np.uint32)
+        # Huffman codes for 286 symbols average under 9 bits, so 10 for each byte is ample.
+        capacity = count * (strips * self.side * 10 // 8 + _HEADER_BYTES) // 4
+        blob = self._context.pool.empty((4 * capacity,), np.uint8)
+
+        with self._context.turn() as turn:
+
+            def launch(name: str, *arguments: object) -> None:
+                group = turn.fitted(kernels[name], min(64, strips), 1)
+                items = strips if name.endswith("strips") else 1
+                turn.launch(kernels[name], (items, count), group, *arguments)
+
+            heights = turn.filled("source", pixels, POISON)
+            source = heights, turn.uploaded("tiles", np.array(table, np.int32)), _bits(nodata)
+            turn.uploaded("source", levels.heights)
+            for level, window in enumerate(windows[:-1]):
+                fine, coarse = arrays[level : level + 2]
+                _halve(turn, kernels["halve"], heights, window, fine, coarse, nodata)
+            tables = turn.filled("tables", count * _TABLE_FIELDS, 0)
+            records = turn.buffer("strips", 4 * count * strips * _STRIP_FIELDS)
+            measured, out = turn.filled("sizes", count, POISON), turn.filled("out", capacity, 0)
+            launch("count_strips", *source, tables)
+            launch("make_codes", tables)
+            launch("measure_strips", *source, tables, records)
+            launch("lay_out", tables, records, measured)
+            launch("write_strips", *source, tables, records, measured, out, np.uint32(capacity))
+            turn.download(heights, seed, 4 * starts[-1])
+            turn.download(measured, sizes)
+            turn.wait()
+            edges = list(itertools.accumulate(sizes.tolist(), initial=0))
+            if edges[-1] > blob.size:
+                raise self._fault("a kernel left tiles unmeasured")
+            turn.download(out, blob[: edges[-1]])
+        return Encoded([blob.data[a:b] or None for a, b in itertools.pairwise(edges)], seed)
+
+    def _check_tile(
+        self,
+        levels: Levels,
+        level: int,
+        square: Window,
+        data: bytes | memoryview | None,
+        nodata: float,
+    ) -> None:
+        heights, window = _on_the_cpu(levels, level, square, nodata)
+        tile, any_valid = cut_tile(heights, *square.relative_to(window)[:2], self.side)
+        right = any_valid == bool(data)
+        if right and data:
+            tile[np.isnan(tile)] = nodata
+            try:
+                predicted = np.frombuffer(isal_zlib.decompress(data[4:-4]), np.uint8)
+                right = np.array_equal(predicted, predict_floats(tile.view(np.uint32)).ravel())
+            except isal_zlib.error:  # type: ignore[misc]
+                right = False
+        if not right:
+            raise self._fault("it encoded a tile wrongly")
+
+    def _check_seed(self, levels: Levels, patch: Window, seed: Heights, nodata: float) -> None:
+        heights, window = _on_the_cpu(levels, levels.tiled, patch, nodata)
+        given = seed[window.slices(levels.at(levels.tiled))]
+        if not np.array_equal(given, heights, equal_nan=True):
+            raise self._fault("it made an overview wrongly")
+
+    def _fault(self, what: str) -> DeviceError:
+        return DeviceError(f"{self._context.name}: {what}.")
+
+
+def _halve(
+    turn: Turn,
+    kernel: cl.Kernel,
+    levels: cl.Buffer,
+    window: Window,
+    fine: tuple[int, ...],
+    coarse: tuple[int, ...],
+    nodata: float,
+) -> None:
+    corner = -(window.left % 2), -(window.top % 2)
+    places = (np.array(each, np.int32) for each in ((*fine, 0), corner, (*coarse, 0)))
+    limits = np.array(clearance(nodata) or (0, 0), np.float32)
+    turn.launch(kernel, coarse[1:], turn.fitted(kernel, 32, 4), levels, *places, limits)
+
+
+def _on_the_cpu(levels: Levels, level: int, part: Window, nodata: float) -> tuple[Heights, Window]:
+    beneath = levels.beneath(level, part)
+    *_, heights = beneath.arrays(partial(clear_of, nodata))
+    return heights, beneath.at(level)
+
+
+def _bits(nodata: float) -> np.uint32:
+    return np.float32(nodata).view(np.uint32)

@@ -1,0 +1,58 @@
+"""Exact coordinates, from PROJ, between the pixels of the target and those of one layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from affine import Affine
+
+from tilepipe.core.grid import Floats, to_pixels, to_world
+from tilepipe.model.grid_files import GridFile, transformer
+
+
+@dataclass(frozen=True, slots=True)
+class Projection:
+    """Points that have no image come out as NaN."""
+
+    source: Affine
+    target: Affine
+    pipeline: str  # PROJ's, from the source's CRS to the target's; empty if they are one
+    source_period: float | None = None  # pixels once round the globe, where x is a longitude
+    target_period: float | None = None
+    # Beyond the edge of the world some projections give a position, but a wrong one.
+    round_trip: bool = False
+    # The target columns that may show this layer, where the target shows the world twice.
+    columns: tuple[float, float] | None = None
+    grids: tuple[GridFile, ...] = ()  # that the pipeline names
+
+    def to_source(self, u: Floats, v: Floats) -> tuple[Floats, Floats]:
+        x, y = self._convert(self.target, u, v, "INVERSE", self.source)
+        wrong = np.zeros(x.shape, bool)
+        if self.round_trip:
+            back_u, back_v = self.to_target(x, y)
+            wrong |= ~(np.hypot(wrapped(back_u - u, self.target_period), back_v - v) < 1)
+        if self.columns:
+            wrong |= (u < self.columns[0]) | (u > self.columns[1])
+        x[wrong] = y[wrong] = np.nan
+        return x, y
+
+    def to_target(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+        return self._convert(self.source, x, y, "FORWARD", self.target)
+
+    def _convert(
+        self, start: Affine, cols: Floats, rows: Floats, direction: str, end: Affine
+    ) -> tuple[Floats, Floats]:
+        x, y = to_world(start, cols, rows)
+        if self.pipeline:
+            convert = transformer(self.pipeline, self.grids).transform
+            x, y = convert(x, y, direction=direction, inplace=True)
+            failed = ~(np.isfinite(x) & np.isfinite(y))
+            x[failed] = y[failed] = np.nan
+        return to_pixels(end, x, y)
+
+
+def wrapped(x: Floats, period: float | None, near: float | Floats = 0.0) -> Floats:
+    """`x` moved by whole turns of the globe to lie closest to `near`."""
+    if period is None:
+        return x
+    moved: Floats = x - period * np.round((x - near) / period)
+    return moved

@@ -1,1 +1,0 @@
-"""Outputs: tiles are encoded and staged by workers, then assembled and published whole."""

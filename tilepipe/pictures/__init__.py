@@ -1,1 +1,0 @@
-"""Pictures for people: of a finished output, and of a plan."""

@@ -1,0 +1,75 @@
+"""Find the grid files that an operation needs: in `target.grids`, or installed for PROJ."""
+
+import hashlib
+import os
+import re
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+from pyproj import datadir
+from pyproj.datadir import get_user_data_dir  # type: ignore[attr-defined]
+
+from tilepipe.errors import TilepipeError
+from tilepipe.io.location import Location
+from tilepipe.model.grid_files import GridFile, grid_names, keep_copy
+
+
+class GridShelf:
+    def __init__(self, places: Sequence[str]) -> None:
+        self._supplied: dict[str, Location] = {}
+        self._found: dict[str, GridFile] = {}
+        for location in map(Location.of, places):
+            if location.is_local and location.path.is_dir():
+                files = [location / name for name in sorted(location.files())]
+            elif location.stat():
+                files = [location]
+            else:
+                raise TilepipeError(f"target.grids: {location} does not exist. Check the path.")
+            self._supplied |= {_modern_name(file.name): file for file in files}
+
+    def lacks(self, pipeline: str) -> list[str]:
+        return [name for name in grid_names(pipeline) if self._locate(name) is None]
+
+    def supplies(self, pipeline: str) -> bool:
+        """Whether the user gave any of its grids."""
+        return any(_modern_name(name) in self._supplied for name in grid_names(pipeline))
+
+    def files(self, pipeline: str) -> tuple[GridFile, ...]:
+        for name in grid_names(pipeline):
+            if name not in self._found and (location := self._locate(name)):
+                content = location.read()
+                digest = hashlib.sha256(content).hexdigest()[:32]
+                fits_pipeline = location.is_local and re.fullmatch(r"[\w/.-]+", location.url)
+                path = location.url if fits_pipeline else keep_copy(digest, content)
+                self._found[name] = GridFile(name, digest, path)
+        return tuple(self._found[name] for name in grid_names(pipeline) if name in self._found)
+
+    def _locate(self, name: str) -> Location | None:
+        if supplied := self._supplied.get(_modern_name(name)):
+            return supplied
+        folders = [get_user_data_dir(), *datadir.get_data_dir().split(os.pathsep)]
+        paths = (Path(folder, name) for folder in folders)
+        return next((Location.of(str(path)) for path in paths if path.is_file()), None)
+
+
+def how_to_supply(names: Sequence[str]) -> str:
+    return (
+        f"Download {' and '.join(names)} from https://cdn.proj.org and list "
+        f"{'it' if len(names) == 1 else 'them'}, so named, in `target.grids`."
+    )
+
+
+@cache
+def _modern_name(name: str) -> str:
+    """`egm96_15.gtx` and `us_nga_egm96_15.tif` are one grid."""
+    database = Path(datadir.get_data_dir().split(os.pathsep)[0], "proj.db")
+    query = (
+        "SELECT proj_grid_name FROM grid_alternatives "
+        "WHERE ? COLLATE NOCASE IN (proj_grid_name, old_proj_grid_name, original_grid_name)"
+    )
+    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection:
+        row = connection.execute(query, [name]).fetchone()
+    return str(row[0]) if row else name

@@ -1,0 +1,162 @@
+"""Choose the one horizontal operation that a layer is warped with."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from pyproj import Transformer
+from pyproj.exceptions import ProjError
+
+from tilepipe.core.grid import Floats
+from tilepipe.errors import TilepipeError
+from tilepipe.model.grid_files import transformer
+from tilepipe.notices import notice
+from tilepipe.planning.crs import equivalent, horizontal, name_of
+from tilepipe.planning.datums.candidates import Operation, area, candidates
+from tilepipe.planning.datums.grid_search import GridShelf, how_to_supply
+from tilepipe.planning.stitch import Mosaic
+
+_WIDEST_SHIFT = 5000  # metres; no two datums lie further apart
+_UNMOVED = 0.0005  # source pixels: half of what a position may be out by
+_NONE = Operation("", "none", 0.0)
+
+
+class Choice(NamedTuple):
+    operation: Operation
+    doubt: str = ""  # why the user might want another
+
+
+def choose_operation(mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Choice:
+    """PROJ's best for the area. Left to itself it would choose by point, and leave steps."""
+    if asked := mosaic.first.operation:
+        return Choice(_as_asked(asked, mosaic, target_crs, shelf))
+    if exact := _without_datum_change(mosaic.grid.crs, target_crs):
+        return Choice(_NONE if exact.pipeline and _moves_nothing(exact, mosaic) else exact)
+    source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
+    ready, others = candidates(source, target, area(mosaic.grid))
+    ready = ready or candidates(source, target, None)[0]
+    supplied = [op for op in others if shelf.supplies(op.pipeline) and not shelf.lacks(op.pipeline)]
+    usable = (op.loaded(shelf) for op in supplied + ready)
+    chosen = next((op for op in usable if not op.grids or _reaches(op, mosaic)), None)
+    if chosen is None:
+        raise TilepipeError(
+            f"{mosaic}: PROJ knows no way from its CRS ({name_of(source)}) to {name_of(target)}. "
+            "Give its source the right `crs:`."
+        )
+
+    datums = " to ".join(name_of(crs.geodetic_crs or crs) for crs in (source, target))
+    if supplied and not shelf.supplies(chosen.pipeline):
+        names = " and ".join(grid.name for grid in shelf.files(supplied[0].pipeline))
+        return Choice(
+            chosen,
+            f"target.grids: {names} does not cover all of {mosaic}, so {datums} goes without it. "
+            "Supply a grid that does, or leave out the sources beyond it.",
+        )
+    better = [op for op in others if _error(op) < _error(chosen) and shelf.lacks(op.pipeline)]
+    if chosen.is_ballpark:
+        remedy = "Give the source its full `crs:`, or an `operation:`."
+        return Choice(
+            chosen,
+            f"{datums} is only a ballpark operation for {mosaic}: positions may be hundreds of "
+            f"metres out. {how_to_supply(shelf.lacks(better[0].pipeline)) if better else remedy}",
+        )
+    if better and chosen.accuracy and not supplied:
+        return Choice(
+            chosen,
+            f"{datums} is accurate to {chosen.accuracy:g} m, and would be to "
+            f"{better[0].accuracy:g} m with a grid. "
+            + how_to_supply(shelf.lacks(better[0].pipeline)),
+        )
+    return Choice(chosen)
+
+
+def voice_doubts(choices: Sequence[Choice]) -> None:
+    """Once for each pair of datums, however many layers there are."""
+    doubts = {choice.doubt.partition(" is ")[0]: choice.doubt for choice in reversed(choices)}
+    for doubt in filter(None, reversed(doubts.values())):
+        notice(doubt)
+
+
+@lru_cache(maxsize=256)
+def _without_datum_change(source_crs: str, target_crs: str) -> Operation | None:
+    if equivalent(source_crs, target_crs):
+        return _NONE
+    source, target = horizontal(source_crs), horizontal(target_crs)
+    if source.datum != target.datum or source.is_bound or target.is_bound:
+        return None
+    ready, _ = candidates(source, target, None)
+    return ready[0] if ready and ready[0].accuracy == 0 else None
+
+
+def _moves_nothing(operation: Operation, mosaic: Mosaic) -> bool:
+    """As between a CRS and a header that rounds its numbers, where a copy should stay exact."""
+    if not horizontal(mosaic.grid.crs).is_projected:
+        return False
+    a, b, _, d, e, _ = mosaic.grid.transform[:6]
+    moves = np.hypot(*(_images(operation, mosaic) - mosaic.landmarks()))
+    return bool((moves < _UNMOVED * min(math.hypot(a, d), math.hypot(b, e))).all())
+
+
+def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Operation:
+    source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
+    ready, others = candidates(source, target, None, superseded=True)
+    if "proj=" in asked:
+        matches = [Operation(asked, asked, None)]
+    else:
+        known = ready + others
+        matches = [op for op in known if _steps(_operation_name(asked)) <= _steps(op.name)]
+        if not matches:
+            local = [op for ops in candidates(source, target, area(mosaic.grid)) for op in ops]
+            raise TilepipeError(
+                f"{mosaic}: `operation: {asked}` does not lead from {name_of(source)} to "
+                f"{name_of(target)}. Give the code or name of a step in one that does, such as: "
+                f"{'; '.join(op.name for op in local[:3])}."
+            )
+    if missing := shelf.lacks(matches[0].pipeline):
+        raise TilepipeError(f"{mosaic}: its `operation` needs a grid. {how_to_supply(missing)}")
+    try:
+        chosen = matches[0].loaded(shelf)
+    except ProjError as error:
+        raise TilepipeError(f"{mosaic}: PROJ cannot run its `operation`: {error}.") from error
+    if chosen.grids and not _reaches(chosen, mosaic):
+        raise TilepipeError(
+            f"{mosaic}: the grid of its `operation` does not cover all of it. Choose another."
+        )
+    if ready:
+        apart = np.hypot(*(_images(chosen, mosaic) - _images(ready[-1], mosaic)))
+        unit = target.axis_info[0].unit_conversion_factor
+        if not (apart * unit * (6.4e6 if target.is_geographic else 1) < _WIDEST_SHIFT).any():
+            raise TilepipeError(
+                f"{mosaic}: its `operation` puts it far from where it belongs. A pipeline must "
+                f"lead from {name_of(source)} to {name_of(target)}, with the easting or "
+                "longitude first."
+            )
+    return chosen
+
+
+def _operation_name(code_or_name: str) -> str:
+    try:
+        code = f"EPSG:{code_or_name}" if code_or_name.isdigit() else code_or_name
+        return Transformer.from_pipeline(code).description if ":" in code else code
+    except ProjError:
+        return code_or_name
+
+
+def _steps(name: str) -> set[str]:
+    return {step.strip().lower().removeprefix("inverse of ") for step in name.split(" + ")}
+
+
+def _images(operation: Operation, mosaic: Mosaic) -> Floats:
+    project = transformer(operation.pipeline, operation.grids).transform
+    return np.nan_to_num(project(*mosaic.landmarks()), nan=np.nan, posinf=np.nan)
+
+
+def _reaches(operation: Operation, mosaic: Mosaic) -> bool:
+    """Beyond a grid there are no positions, and a source would be dropped."""
+    return bool(np.isfinite(_images(operation, mosaic)).all())
+
+
+def _error(operation: Operation) -> float:
+    return math.inf if operation.accuracy is None else operation.accuracy

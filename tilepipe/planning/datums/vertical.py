@@ -1,0 +1,67 @@
+"""Choose the operation that takes a layer's heights to the target's vertical datum."""
+
+import numpy as np
+
+from tilepipe.core.output_spec import METRES
+from tilepipe.errors import TilepipeError
+from tilepipe.model.datum_shift import DatumShift
+from tilepipe.model.grid_files import transformer
+from tilepipe.planning.crs import horizontal
+from tilepipe.planning.datums.candidates import Operation, area, candidates
+from tilepipe.planning.datums.grid_search import GridShelf, how_to_supply
+from tilepipe.planning.heights import Wanted, vertical_of
+from tilepipe.planning.stitch import Mosaic
+
+_PROBE = 4096.0  # a height at which to see how PROJ scales heights
+
+
+def choose_shift(
+    mosaic: Mosaic, wanted: Wanted, shelf: GridShelf
+) -> tuple[Operation, DatumShift] | None:
+    """None if the heights are right as they are. PROJ's ballpark, which skips it, is never used."""
+    if not (wanted.vertical and wanted.units):
+        return None
+    if (vertical := vertical_of(mosaic.first)) is None:
+        raise TilepipeError(
+            f"{mosaic}: its vertical datum is unknown, so it cannot be converted to "
+            f"{wanted.vertical}. Give its source a `vertical_crs:`, such as EPSG:5773 for SRTM, "
+            "EPSG:3855 for Copernicus, EPSG:5703 for 3DEP, or `ellipsoidal`."
+        )
+    source, target = horizontal(mosaic.grid.crs), horizontal(wanted.crs)
+    if vertical.datum == wanted.vertical.datum and (vertical.crs or source.datum == target.datum):
+        return None
+    # An ellipsoid belongs to the target's datum. A geoid does not, and needs no change of datum.
+    ground = source if wanted.vertical.crs else target
+    ends = vertical.over(source), wanted.vertical.over(ground.geodetic_crs or ground)
+    ready, others = candidates(*ends, area(mosaic.grid))
+    known = [op for op in ready + others if not op.is_ballpark]
+    known.sort(key=lambda op: not shelf.supplies(op.pipeline))
+    usable = [op for op in known if not shelf.lacks(op.pipeline)]
+    task = f"{mosaic}: converting {vertical} to {wanted.vertical}"
+    if not known:
+        raise TilepipeError(
+            f"{task} is not something that PROJ can do there. Check the source's `crs:` and "
+            "`vertical_crs:`, or choose another `target.vertical_crs`."
+        )
+    if not usable:
+        missing = shelf.lacks(known[0].pipeline)
+        raise TilepipeError(f"{task} needs a grid that is not here. {how_to_supply(missing)}")
+
+    x, y = mosaic.landmarks()
+    tried = []
+    for operation in (op.loaded(shelf) for op in usable):
+        convert = transformer(operation.pipeline, operation.grids).transform
+        low, high = (convert(x, y, np.full_like(x, z))[2] for z in (0.0, _PROBE))
+        reached = np.isfinite(low)
+        tried.append((operation, high[reached] - low[reached]))
+        if reached.all():
+            break
+    operation, rises = max(tried, key=lambda each: each[1].size)
+    if not rises.size:
+        raise TilepipeError(
+            f"{task}: {' and '.join(grid.path for grid in operation.grids)} has no values there. "
+            "Download it again, or list a grid that covers the source in `target.grids`."
+        )
+    gain = float(np.median(rises)) / _PROBE * wanted.vertical.metres / vertical.metres
+    metres = wanted.vertical.metres, METRES[wanted.units]
+    return operation, DatumShift(operation.pipeline, operation.grids, round(gain, 7), *metres)

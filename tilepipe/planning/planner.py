@@ -1,0 +1,239 @@
+"""Plan a job: everything that headers can tell, settled before any work starts."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from operator import or_
+from typing import NamedTuple
+
+from affine import Affine
+
+from tilepipe.config import Config
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window
+from tilepipe.core.methods import TIE, Method
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import TilepipeError
+from tilepipe.io.scratch import Scratch
+from tilepipe.kernels.interface import Sampling
+from tilepipe.model.cutline import Cutline
+from tilepipe.model.grid_files import GridFile
+from tilepipe.model.layer import Feather, Layer, Overlap, Tile
+from tilepipe.model.plan import Chunk
+from tilepipe.model.projection import Projection
+from tilepipe.notices import notice
+from tilepipe.planning.coverage import enclosed_gaps, overlaps
+from tilepipe.planning.crs import horizontal, name_of
+from tilepipe.planning.cutline import read_outline
+from tilepipe.planning.datums.candidates import Operation
+from tilepipe.planning.datums.grid_search import GridShelf
+from tilepipe.planning.datums.horizontal import choose_operation, voice_doubts
+from tilepipe.planning.datums.vertical import choose_shift
+from tilepipe.planning.feather import feather_in_pixels
+from tilepipe.planning.footprint import Footprints
+from tilepipe.planning.framing import framed, with_model_grid
+from tilepipe.planning.heights import Wanted, in_common_units, vertical_of, wanted_heights
+from tilepipe.planning.stitch import Mosaic, stitch
+from tilepipe.planning.target import Placed, target_grid
+from tilepipe.planning.zoom import job_grid
+from tilepipe.sources.discover import find_all
+from tilepipe.sources.raster import Raster
+from tilepipe.warp.chunk import Recipe
+from tilepipe.warp.steps import middle
+
+# Where two grids abut, each may place a pixel a hair outside itself. This closes that gap.
+_SEAM = 2.0**-9
+
+
+@dataclass(frozen=True)
+class Plan:
+    surface: Surface
+    sampling: Sampling
+    layers: tuple[Layer, ...]
+    operations: tuple[Operation, ...]  # one for each layer
+    chunks: tuple[Chunk, ...]  # those that a source touches; with `fill`, all
+    unused: tuple[Raster, ...]  # outside the bounds
+    skipped: tuple[tuple[str, str], ...] = ()  # files that are not elevation, and why
+    vertical_operations: tuple[Operation | None, ...] = ()  # one for each layer
+    gaps: tuple[Bounds, ...] = ()  # enclosed by sources, and covered by none
+    cutline: Cutline | None = None
+
+    @property
+    def grid_files(self) -> set[GridFile]:
+        """Those that workers need."""
+        operations = filter(None, self.operations + self.vertical_operations)
+        return {grid for operation in operations for grid in operation.grids}
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.surface, self.sampling, self.cutline)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that decides the pixels; not of how the work is cut up, or where it runs."""
+        return self._fingerprint(self.layers)
+
+    def chunk_fingerprint(self, chunk: Chunk) -> str:
+        """Covers only the sources that the chunk reads."""
+        return fingerprint(self._fingerprint(chunk.layers), chunk.square)
+
+    @cached_property
+    def _settings(self) -> str:
+        cut = [self.cutline.signature()] if self.cutline else []
+        return fingerprint(self.surface.signature(), self.sampling, *cut)
+
+    def _fingerprint(self, layers: Sequence[Layer]) -> str:
+        return fingerprint(self._settings, [layer.signature() for layer in layers])
+
+
+def make_plan(config: Config, scratch: Scratch) -> Plan:
+    found = find_all(config.sources, scratch, config.outputs)
+    plan = plan_rasters(config, [raster for each in found for raster in each.rasters])
+    return replace(plan, skipped=tuple(file for each in found for file in each.skipped))
+
+
+def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
+    target = with_model_grid(config.target)
+    wanted, shelf = wanted_heights(target), GridShelf(target.grids)
+    rasters, units = in_common_units(rasters, wanted)
+    mosaics = stitch(rasters, partial(_treatment, wanted))
+    choices = [choose_operation(mosaic, wanted.crs, shelf) for mosaic in mosaics]
+    placed = [_placed(m, choice.operation) for m, choice in zip(mosaics, choices, strict=True)]
+    outline = (
+        read_outline(target.cutline, wanted.crs, rasters[0].grid.crs) if target.cutline else []
+    )
+    config = config.model_copy(update={"target": framed(target, wanted.crs, placed, outline)})
+    grid = job_grid(config, wanted.crs, placed)
+    is_tiny = grid.transform.a >= 1 and grid.window.pixels <= 4
+    if is_tiny and target.resolution_key == "resolution" and horizontal(grid.crs).is_geographic:
+        notice(
+            f"target.resolution: the grid is only {grid.width} × {grid.height} pixels. "
+            "It is in the target's unit, the degree: 30 metres is about 0.00027 degrees."
+        )
+    cutline = Cutline.on(grid, outline) if outline else None
+    method = Method[target.resampling.upper()]
+
+    spreads, kept_choices, vertical_operations = [], [], []
+    feathers: dict[float, Feather] = {}
+    for (mosaic, projection), choice in zip(placed, choices, strict=True):
+        layer, reaches = _spread(mosaic, Footprints(mosaic, projection, grid, method))
+        if not layer.tiles:
+            continue
+        vertical_operation, shift = choose_shift(mosaic, wanted, shelf) or (None, None)
+        feather = None
+        covered = reduce(or_, (at for tile in layer.tiles for at in tile.footprints), NOWHERE)
+        if (metres := mosaic.first.feather) and covered:
+            feather = feathers.get(metres) or feather_in_pixels(metres, grid, covered, layer.name)
+            feathers[metres] = feather
+        spreads.append(_Spread(replace(layer, shift=shift, feather=feather), reaches))
+        kept_choices.append(choice)
+        vertical_operations.append(vertical_operation)
+    if not (chunks := _chunks(spreads, config.run.chunk_size)):
+        raise _all_missed(config, grid, placed)
+    if target.fill is not None:
+        touched = {chunk.square: chunk for chunk in chunks}
+        squares = grid.window.squares(config.run.chunk_size)
+        chunks = tuple(touched.get(square) or Chunk(square, ()) for square in squares)
+    if cutline and not (chunks := _inside(cutline, chunks, grid)):
+        raise TilepipeError(
+            f"target.cutline: {target.cutline} misses every source within the target. "
+            "Check its CRS, and that its coordinates have the easting first."
+        )
+
+    layers = tuple(spread.layer for spread in spreads)
+    used = {tile.raster for layer in layers for tile in layer.tiles}
+    if unused := tuple(raster for raster in rasters if raster not in used):
+        more = f" and {len(unused) - 1} more lie" if len(unused) > 1 else " lies"
+        notice(f"{unused[0]}{more} outside the target, and will not be used.")
+    voice_doubts(kept_choices)
+    if gaps := enclosed_gaps(layers, grid):
+        more = f", and {len(gaps) - 1} more" if len(gaps) > 1 else ""
+        notice(
+            f"The sources enclose a gap at about [{_listed(gaps[0])}]{more}. "
+            + "Is a download missing?"
+            + " If it is water, `target.fill` gives it a height." * (target.fill is None)
+        )
+    return Plan(
+        surface=Surface(grid, target.dtype, target.stored_nodata, units, target.fill),
+        sampling=Sampling(method, _SEAM if len(layers) > 1 else TIE),
+        layers=layers,
+        operations=tuple(choice.operation for choice in kept_choices),
+        chunks=chunks,
+        unused=unused,
+        vertical_operations=tuple(vertical_operations),
+        gaps=tuple(gaps),
+        cutline=cutline,
+    )
+
+
+def _treatment(wanted: Wanted, raster: Raster) -> Hashable:
+    vertical = wanted.vertical and vertical_of(raster)
+    return vertical and vertical.datum, raster.operation, raster.feather
+
+
+def _placed(mosaic: Mosaic, operation: Operation) -> Placed:
+    ends = mosaic.grid.transform, Affine.identity()
+    return mosaic, Projection(*ends, operation.pipeline, mosaic.period, grids=operation.grids)
+
+
+class _Spread(NamedTuple):
+    layer: Layer
+    reaches: list[list[Window]]  # for each tile, the target pixels that it may bear on
+
+
+def _spread(mosaic: Mosaic, footprints: Footprints) -> _Spread:
+    tiles, reaches = [], []
+    for raster, window in mosaic.tiles:
+        covered, reached = footprints.of(window)
+        if covered or reached:
+            tiles.append(Tile(raster, window, tuple(covered)))
+            reaches.append(covered + reached)
+    layer = Layer(footprints.projection, mosaic.grid.window, tuple(tiles), str(mosaic))
+    return _Spread(layer, reaches)
+
+
+def _chunks(spreads: Sequence[_Spread], size: int) -> tuple[Chunk, ...]:
+    touched: set[Window] = set()
+    parts: dict[Window, list[Layer]] = defaultdict(list)
+    for layer, reaches in spreads:
+        needs: dict[Window, list[Tile]] = defaultdict(list)
+        margin = layer.feather.reach if layer.feather else 0
+        for tile, windows in zip(layer.tiles, reaches, strict=True):
+            touched |= _squares(tile.footprints, size)
+            for square in _squares([window.grown(margin) for window in windows], size):
+                needs[square].append(tile)
+        measured: dict[Window, list[Overlap]] = defaultdict(list)
+        for overlap in overlaps(layer.tiles):
+            shared = (a & b for a in overlap.upper.footprints for b in overlap.lower.footprints)
+            if seen := next(filter(None, shared), None):
+                measured[next(middle(seen).squares(size))].append(overlap)
+        for square, tiles in needs.items():
+            part = replace(layer, tiles=tuple(tiles), overlaps=tuple(measured.get(square, ())))
+            parts[square].append(part)
+    in_rows = sorted(touched, key=lambda square: (square.top, square.left))
+    return tuple(Chunk(square, tuple(parts[square])) for square in in_rows)
+
+
+def _inside(cutline: Cutline, chunks: Sequence[Chunk], grid: Grid) -> tuple[Chunk, ...]:
+    size = chunks[0].square.width
+    touched = cutline.touched(grid.window, size)
+    return tuple(c for c in chunks if touched[c.square.top // size, c.square.left // size])
+
+
+def _squares(windows: Sequence[Window], size: int) -> set[Window]:
+    return {square for window in windows for square in window.squares(size)}
+
+
+def _listed(bounds: Bounds) -> str:
+    return ", ".join(f"{edge:.9g}" for edge in bounds)
+
+
+def _all_missed(config: Config, grid: Grid, placed: Sequence[Placed]) -> TilepipeError:
+    whole = config.target.model_copy(update={"bounds": None, "resolution": None, "align": False})
+    sources = _listed(target_grid(whole, grid.crs, placed).bounds)
+    asked = _listed(config.target.bounds or grid.bounds)
+    return TilepipeError(
+        f"target.bounds: [{asked}] miss every source. In {name_of(grid.crs)} the sources "
+        f"cover [{sources}]. Give [west, south, east, north] in that CRS, or leave `bounds` out."
+    )

@@ -1,0 +1,74 @@
+"""Read the headers in one download, fetching and unpacking as little as possible."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from tilepipe.io.archives import content
+from tilepipe.io.scratch import Scratch
+from tilepipe.io.streams import ReadAt, paged, peeker, unpacked
+from tilepipe.sources.raster import Entry, File, Member
+from tilepipe.sources.rules import COMPRESSED, XYZ_SUFFIXES
+from tilepipe.sources.unpack import copy_reader, is_unpacked, whole_file, whole_reader
+
+_HEADER_REACH = 4 << 20  # a member whose header lies deeper is unpacked to be described
+_FIRST_LINES = 8 << 10
+_READERS_KEPT = 16
+
+
+class Peeker:
+    """For one thread. It keeps what it has lately read."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._scratch = scratch
+        self.reader = lru_cache(_READERS_KEPT)(self._reader)
+        self.has_scanned = False  # whether it had to read some file to its end
+
+    def whole(self, entry: Entry) -> bytes:
+        return self.reader(entry)(0, entry.size)
+
+    def verify(self, entry: Entry) -> None:
+        """Fail if a member does not pass its archive's checks."""
+        if isinstance(entry, Member):
+            deque(unpacked(entry, self.reader(entry.archive)), maxlen=0)
+
+    def plain(self, entry: Entry) -> Entry:
+        """`entry`, or what it holds if it is compressed."""
+        if not COMPRESSED.search(entry.path):
+            return entry
+        self.has_scanned = True
+        return content(entry, self.reader(entry), self._scratch)
+
+    @contextmanager
+    def local_path(self, entry: Entry) -> Iterator[str]:
+        if is_on_disk(entry):
+            yield entry.path
+            return
+        self.has_scanned = True
+        with whole_file(entry, self._scratch) as path:
+            yield str(path)
+
+    def _reader(self, entry: Entry) -> ReadAt:
+        whole = whole_reader(entry, self._scratch)
+        if isinstance(entry, File):
+            near = paged(whole)
+        else:
+            reach = 0 if entry.is_lone and is_unpacked(entry, self._scratch) else _HEADER_REACH
+            near = peeker(entry, self.reader(entry.archive), reach, paged(self._scanning(whole)))
+        if is_on_disk(entry) or not entry.path.lower().endswith(XYZ_SUFFIXES):
+            return near
+        # Once GDAL reads on past their start, it reads them all. The copy serves the run too.
+        far = paged(self._scanning(copy_reader(entry, self._scratch)))
+        return lambda offset, size: (near if offset + size <= _FIRST_LINES else far)(offset, size)
+
+    def _scanning(self, read_at: ReadAt) -> ReadAt:
+        def read(offset: int, size: int) -> bytes:
+            self.has_scanned = True
+            return read_at(offset, size)
+
+        return read
+
+
+def is_on_disk(entry: Entry) -> bool:
+    return isinstance(entry, File) and entry.location.is_local

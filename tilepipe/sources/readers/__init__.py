@@ -1,0 +1,1 @@
+"""There is one reader here for each kind of source file."""

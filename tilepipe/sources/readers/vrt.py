@@ -1,0 +1,69 @@
+"""The files that a VRT draws on."""
+
+import posixpath
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from tilepipe.errors import TilepipeError
+from tilepipe.io.streams import damaged
+from tilepipe.sources.raster import Entry, File
+
+_SAMPLE_BYTES = {"Byte": 1, "Int8": 1, "Int16": 2, "UInt16": 2, "Float64": 8}
+
+
+class Vrt(NamedTuple):
+    needs: dict[str, int]  # by path, the bytes that it reads raw from each file, or 0
+    resamples: bool
+
+
+def is_vrt(entry: Entry) -> bool:
+    return entry.path.lower().endswith(".vrt")
+
+
+def parse(entry: Entry, text: bytes) -> Vrt:
+    needs, resamples = {}, False
+    try:
+        root = ElementTree.fromstring(text)
+        for element in root.iter():
+            name = element.find("SourceFilename")
+            name = element.find("SourceDataset") if name is None else name
+            if name is None or element.tag == "Overview":
+                continue
+            is_raw = element.get("subClass") == "VRTRawRasterBand"
+            needs[_path(entry, name, is_raw)] = _raw_length(root, element) if is_raw else 0
+            resamples |= name.tag == "SourceDataset" or _is_resampled(element)
+    except (ElementTree.ParseError, KeyError, ValueError) as error:
+        raise damaged(entry, f"it is not a VRT ({error})") from error
+    return Vrt(needs, resamples)
+
+
+def _path(entry: Entry, name: ElementTree.Element, is_raw: bool) -> str:
+    path = (name.text or "").strip()
+    flag = next((v for k, v in name.items() if k.lower() == "relativetovrt"), str(int(is_raw)))
+    if flag == "1" and not path.startswith("/") and ":" not in path:
+        protocol, mark, rest = entry.path.rpartition("://")
+        return protocol + mark + posixpath.normpath(posixpath.join(posixpath.dirname(rest), path))
+    is_local = isinstance(entry, File) and entry.location.is_local
+    if is_local and path.startswith("/") and not path.startswith("/vsi"):
+        return posixpath.normpath(path)
+    raise TilepipeError(
+        f"{entry}: it draws on {path.partition('?')[0]}, which is not a plain file beside it. "
+        "List its rasters in `sources` instead."
+    )
+
+
+def _raw_length(root: ElementTree.Element, band: ElementTree.Element) -> int:
+    width, height = int(root.attrib["rasterXSize"]), int(root.attrib["rasterYSize"])
+    sample = _SAMPLE_BYTES.get(band.get("dataType", "Byte"), 4)
+    pixel = int(band.findtext("PixelOffset") or sample)
+    line = int(band.findtext("LineOffset") or pixel * width)
+    first = int(band.findtext("ImageOffset") or 0)
+    return first + max(line * (height - 1), 0) + max(pixel * (width - 1), 0) + sample
+
+
+def _is_resampled(source: ElementTree.Element) -> bool:
+    cut, pasted = source.find("SrcRect"), source.find("DstRect")
+    if cut is None or pasted is None:
+        return False
+    change = {key: float(pasted.attrib[key]) - float(value) for key, value in cut.items()}
+    return any(abs(by - round(by) * key.endswith("Off")) > 0.01 for key, by in change.items())

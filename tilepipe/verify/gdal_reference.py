@@ -1,0 +1,164 @@
+"""A chunk as GDAL's warper makes it, at those pixels where GDAL and tilepipe mean the same."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import rasterio
+from affine import Affine
+from numpy.typing import NDArray
+from pyproj import CRS
+from rasterio.enums import Resampling
+from rasterio.io import MemoryFile
+from rasterio.session import DummySession
+from rasterio.vrt import WarpedVRT
+from rasterio.warp import transform
+
+from tilepipe.core.grid import Floats, Grid, Heights, Window, to_pixels, to_world, void
+from tilepipe.core.methods import Method, filter_widths, widening
+from tilepipe.model.layer import Layer, Reader
+from tilepipe.model.plan import Chunk
+from tilepipe.planning.crs import horizontal
+from tilepipe.planning.planner import Plan
+from tilepipe.verify.tolerance import Testimony, relief
+
+_LARGEST, _SMALLEST = 512, 32  # windows of the target; GDAL takes one filter width for each
+_SOURCE_PIXELS = 8 << 20
+_STEADY = 0.003  # the share by which a filter's width may vary over a window
+_NEAR_TIE = 0.002  # source pixels
+
+
+def gdal_testimony(plan: Plan, chunk: Chunk, read: Reader) -> Testimony:
+    grid, method = plan.surface.grid, plan.sampling.method
+    area = chunk.square & grid.window
+    heights, ranges = void(area.shape), void(area.shape)
+    for square in area.squares(_LARGEST):
+        # Where the top layer has no voids, those below play no part.
+        layer = next((layer for layer in chunk.layers if layer.covers(square & area)), None)
+        if layer is None or layer.shift or layer.feather:
+            continue
+        for window, scales in _steady_windows(layer, square & area, method):
+            if said := _warp(layer, grid, window, scales, method, read):
+                heights[window.slices(area)], ranges[window.slices(area)] = said
+    if plan.cutline:
+        outside = plan.cutline.outside(area)
+        heights[outside] = ranges[outside] = np.nan
+    return Testimony("GDAL", heights, ranges)
+
+
+def _steady_windows(
+    layer: Layer, window: Window, method: Method
+) -> Iterator[tuple[Window, Floats]]:
+    """Parts of `window` over which one filter serves, each with its scale along x and y."""
+    u, v = _corners(window)
+    at = layer.projection.to_source
+    across = np.subtract(at(u + 0.5, v), at(u - 0.5, v))  # [axis of the source, corner]
+    down = np.subtract(at(u, v + 0.5), at(u, v - 0.5))
+    scales = np.hypot(across, down)
+    if np.isfinite(scales).all():
+        if method.is_box and max(np.abs(across[1]).max(), np.abs(down[0]).max()) > 1e-4:
+            return  # GDAL takes a rotated pixel's box from two corners only
+        widths = np.array([_widths(method, corner) for corner in scales.T])
+        steady = (np.ptp(widths, axis=0) <= _STEADY * widths.min(axis=0)).all()
+        spans = (np.abs(across) * window.width + np.abs(down) * window.height).max(axis=1)
+        if steady and np.prod(spans + 8 * scales.max(axis=1)) <= _SOURCE_PIXELS:
+            yield window, scales.mean(axis=1)
+            return
+    if max(window.shape) > _SMALLEST:
+        for half in window.halves():
+            yield from _steady_windows(layer, half, method)
+
+
+def _warp(
+    layer: Layer, grid: Grid, window: Window, scales: Floats, method: Method, read: Reader
+) -> tuple[Heights, Heights] | None:
+    """Heights, and their relief."""
+    widths = _widths(method, scales)
+    if method is Method.CUBICSPLINE and widths.max() > 1:
+        return None  # GDAL's has negative weights
+    if method in (Method.BILINEAR, Method.CUBIC) and 1 < widths.max() < 2:
+        return None  # GDAL switches to widening, where we ease into it
+    v, u = np.mgrid[window.top : window.bottom, window.left : window.right] + 0.5
+    x, y = layer.projection.to_source(u, v)
+    if not (np.isfinite(x).all() and _same_operation(layer, grid, window)):
+        return None
+    reach = [max(math.ceil(method.radius * w), 1) for w in (scales if method.is_box else widths)]
+    place = Window.around(x.min(), y.min(), x.max(), y.max()).grown(max(reach) + 2)
+    if place.pixels > 2 * _SOURCE_PIXELS or not layer.occupied(place):
+        return None
+
+    source = layer.read(place, read, void(place.shape))
+    homes = (y - place.top).astype(int), (x - place.left).astype(int)
+    ranges = relief(source, reach[0], reach[1], skip_voids=False)[homes]
+    ranges[_ties(method, x, scales[0]) | _ties(method, y, scales[1])] = np.nan
+    with rasterio.Env(session=DummySession(), GDAL_PAM_ENABLED="NO"), MemoryFile() as memory:
+        placement = _placement(layer.projection.source, place)
+        with memory.open(driver="GTiff", count=1, dtype="float32", **placement) as stitched:
+            stitched.write(source, 1)
+        with (
+            memory.open() as stitched,
+            WarpedVRT(
+                stitched,
+                src_crs=_source_crs(layer).to_wkt(),
+                src_nodata=np.nan,
+                crs=horizontal(grid.crs).to_wkt(),
+                resampling=Resampling[method.name.lower().replace("cubicspline", "cubic_spline")],
+                dtype="float64",
+                nodata=np.nan,
+                tolerance=1e-9,
+                XSCALE=1 / widths[0],
+                YSCALE=1 / widths[1],
+                SOURCE_EXTRA=max(reach) + 30,
+                **_placement(grid.transform, window),
+            ) as warped,
+        ):
+            heights = warped.read(1).astype(np.float32)
+    return heights, ranges
+
+
+def _widths(method: Method, scales: Floats) -> Floats:
+    if method.is_box or method is Method.NEAREST:
+        return np.ones(2)
+    return filter_widths(scales, widening(method, scales.max()))
+
+
+def _ties(method: Method, centres: Floats, scale: float) -> NDArray[np.bool_]:
+    """On aligned grids every pixel may be one, which is more than the tolerance allows for."""
+    offsets = {Method.NEAREST: [0.0], Method.MIN: [-0.5, 0.5], Method.MAX: [-0.5, 0.5]}
+    ties = np.zeros(centres.shape, bool)
+    for offset in offsets.get(method, ()):
+        edges = centres + offset * scale
+        ties |= np.abs(edges - np.round(edges)) < _NEAR_TIE + abs(offset) * scale * 0.01
+    return ties
+
+
+def _same_operation(layer: Layer, grid: Grid, window: Window) -> bool:
+    """Between two datums there may be several, and GDAL chooses its own."""
+    source, target = _source_crs(layer), horizontal(grid.crs)
+    u, v = _corners(window)
+    ours = layer.projection.to_source(u, v)
+    if layer.projection.source_period and np.ptp(layer.unwrapped(ours[0]) - ours[0]) > 1:
+        return False
+    if source.datum == target.datum and not layer.projection.source_period:
+        return True
+    with rasterio.Env(session=DummySession()):
+        world = transform(target.to_wkt(), source.to_wkt(), *to_world(grid.transform, u, v))
+    apart = np.subtract(to_pixels(layer.projection.source, *np.array(world)), ours)
+    # On one datum, only a whole turn of the globe is an excuse.
+    limit = layer.projection.source_period if source.datum == target.datum else None
+    return bool(np.abs(apart).max() < (limit / 2 if limit else 0.0002))
+
+
+def _source_crs(layer: Layer) -> CRS:
+    return horizontal(layer.tiles[0].raster.grid.crs)
+
+
+def _corners(window: Window) -> tuple[Floats, Floats]:
+    left, top, right, bottom = np.add(window, [0.5, 0.5, -0.5, -0.5])
+    return np.array([left, right, left, right]), np.array([top, top, bottom, bottom])
+
+
+def _placement(whole: Affine, window: Window) -> dict[str, object]:
+    a, b, _, d, e, _ = whole[:6]
+    [c], [f] = to_world(whole, np.array([float(window.left)]), np.array([float(window.top)]))
+    return {"transform": Affine(a, b, c, d, e, f), "width": window.width, "height": window.height}
