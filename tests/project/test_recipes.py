@@ -14,7 +14,7 @@ from tests.support.rasters import north_up, write_raster, write_zip
 
 
 def recipe(name, **target):
-    config = YAML(typ="safe").load(Path(__file__).parents[1] / "configs" / f"{name}.yaml")
+    config = YAML(typ="safe").load(Path(__file__).parents[2] / "configs" / f"{name}.yaml")
     config["target"] |= target
     return config | {"run": {"device": "cpu"}}
 

@@ -16,7 +16,7 @@ from tilepipe.config import load_config
 from tilepipe.config.schema import json_schema
 from tilepipe.errors import TilepipeError
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def started(folder, *places, crs=None, source_crs=None):

@@ -18,7 +18,7 @@ from tilepipe.core.methods import Method
 from tilepipe.devices.lock import DeviceLock, take_seat
 from tilepipe.sources import read
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_each_worker_gets_its_own_device_until_they_run_out(tmp_path):

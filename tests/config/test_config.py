@@ -126,7 +126,7 @@ def test_a_variable_in_the_wrong_place_is_not_shown(tmp_path, monkeypatch, secre
 
 
 def test_the_example_configs_load():
-    examples = list((Path(__file__).parents[1] / "configs").glob("*.yaml"))
+    examples = list((Path(__file__).parents[2] / "configs").glob("*.yaml"))
     assert examples
     for path in examples:
         assert load_config(path).outputs

@@ -17,7 +17,7 @@ from tests.support.terrain import tile_bytes
 from tilepipe.cli import _parser, gdalwarp
 from tilepipe.config import Config, Output, Run, Source, Target, load_config, parse_config
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 LEAST_JOB = {"sources": "in.tif", "target": {"crs": 3857}, "outputs": "out.tif"}
