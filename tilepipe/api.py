@@ -50,8 +50,8 @@ def open(config: AnyConfig) -> DataArray:
 
     Voids are NaN. Nothing is written, so the config needs no `outputs`.
     """
+    from tilepipe.errors import listening
     from tilepipe.lazy_array import lazy_mosaic
-    from tilepipe.notices import listening
 
     with listening() as notices:
         mosaic = lazy_mosaic(_job(config, needs_outputs=False))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class TilepipeError(Exception):
@@ -25,3 +26,27 @@ def before_start() -> Iterator[None]:
         raise
     except TilepipeError as error:
         raise Refused(str(error)) from error
+
+
+class Damaged(TilepipeError):
+    """Staged work failed its checksum, and has been removed."""
+
+
+_heard: ContextVar[list[str]] = ContextVar("heard")
+
+
+@contextmanager
+def listening() -> Iterator[list[str]]:
+    """Collect this thread's notices, each once."""
+    heard: list[str] = []
+    token = _heard.set(heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(token)
+
+
+def notice(text: str) -> None:
+    """Like an error's message, it names the file or key, the cause and the remedy."""
+    if (heard := _heard.get(None)) is not None and text not in heard:
+        heard.append(text)

@@ -15,13 +15,12 @@ from xarray import DataArray
 from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Grid, Heights, void
-from tilepipe.errors import Refused, before_start
+from tilepipe.errors import Refused, before_start, listening
 from tilepipe.io.scratch import Scratch
-from tilepipe.model.plan import Chunk
-from tilepipe.notices import listening
-from tilepipe.planning.planner import Plan, make_plan
+from tilepipe.model.plan import Chunk, Plan, Recipe
+from tilepipe.planning.planner import make_plan
 from tilepipe.sources.read import read_window
-from tilepipe.warp.chunk import Recipe, warp_chunk
+from tilepipe.warp.chunk import warp_chunk
 
 _MOST_CHUNKS = 1 << 20  # each is a task, void or not
 

@@ -10,9 +10,8 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from tilepipe.cluster.workers.processes import WorkerProcesses
-from tilepipe.commit.damage import Damaged
 from tilepipe.config import Config
-from tilepipe.errors import before_start
+from tilepipe.errors import Damaged, before_start
 from tilepipe.execution.prefetch import HeadStart
 from tilepipe.execution.progress import Progress
 from tilepipe.execution.usage import Usage

@@ -19,6 +19,7 @@ from tests.support.rasters import assert_same_bits, hills, read_tiff, write_rast
 from tests.support.servers import free_port, running, wait_until
 from tests.support.tools import need
 from tests.support.web import site
+from tilepipe.cli import network_options
 from tilepipe.cli.commands import certificates
 from tilepipe.cluster import executor, network, services
 from tilepipe.cluster.device_plugin import Installer
@@ -291,12 +292,12 @@ def test_a_worker_keeps_its_own_plugin_and_listens_only_towards_its_scheduler():
 def test_listening_beyond_loopback_must_be_asked_for(host):
     """Of the rule alone: nothing listens."""
     parser = argparse.ArgumentParser()
-    network.add_security_arguments(parser)
+    network_options.add_security_arguments(parser)
     with pytest.raises(Refused, match="--insecure"):
-        network.safe_tls(parser.parse_args([]), host)
-    assert network.safe_tls(parser.parse_args(["--insecure"]), host).protocol == "tcp"
-    assert network.safe_tls(parser.parse_args(["--tls-cert", "c"]), host).protocol == "tls"
-    assert network.dashboard_address(":8787") == "127.0.0.1:8787"
+        network_options.safe_tls(parser.parse_args([]), host)
+    assert network_options.safe_tls(parser.parse_args(["--insecure"]), host).protocol == "tcp"
+    assert network_options.safe_tls(parser.parse_args(["--tls-cert", "c"]), host).protocol == "tls"
+    assert network_options.dashboard_address(":8787") == "127.0.0.1:8787"
 
 
 def test_nvidias_driver_is_found_without_its_icd_file(tmp_path, opencl):

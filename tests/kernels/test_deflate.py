@@ -3,6 +3,7 @@
 import struct
 import zlib
 from contextlib import nullcontext
+from functools import partial
 
 import imagecodecs
 import numpy as np
@@ -17,6 +18,7 @@ from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.context import Context, DeviceError, Turn
 from tilepipe.kernels.opencl.deflate import Deflater
+from tilepipe.kernels.quantize import settle
 
 SHAPE = 512, 512
 
@@ -101,10 +103,10 @@ def test_overviews_have_the_bits_that_a_cpu_gives_them(deflater, seed, nodata):
     plain = random.choice([-3, -1, -0.0, 0.0, 1], shape)
     heights = np.where(np.arange(shape[1]) < 100, rough, plain).astype("f4")
     heights[random.random(shape) < 0.3] = np.nan
-    settle = Surface(None, "float32", nodata).settle
+    settled = partial(settle, Surface(None, "float32", nodata))
     for tiled in (1, 3):
-        levels = at(settle(heights), *random.integers(0, 100, 2).tolist(), tiled)
-        *_, on_the_cpu = levels.arrays(settle)
+        levels = at(settled(heights), *random.integers(0, 100, 2).tolist(), tiled)
+        *_, on_the_cpu = levels.arrays(settled)
         on_the_device = deflater.encode(levels, nodata).seed
         assert_same_bits(
             *(np.nan_to_num(it, nan=7).view("u4") for it in (on_the_device, on_the_cpu))

@@ -31,6 +31,6 @@ def test_a_window_holds_what_was_stored(tmp_path, order, skip, bands):
     [raster] = plan(job([source])).chunks[0].rasters
     window, out = Window(2, 5, 31, 40), np.empty((35, 29), "f4")
     with closing(Scratch(str(tmp_path), "run")) as scratch, on_disk(raster, scratch) as path:
-        assert copy_mapped(raster, path, window, out) == (order == "I")
+        assert copy_mapped(path, raster.driver, raster.grid.window, window, out) == (order == "I")
         read_window(scratch, raster, window, out)
     assert_same_bits(out, np.where(heights == -9999, np.nan, heights)[5:, 2:31])

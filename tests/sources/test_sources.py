@@ -28,8 +28,7 @@ from tests.support.downloads import (
 )
 from tests.support.jobs import job, plan, warp
 from tests.support.rasters import assert_same_bits, hills, write_raster, write_zip
-from tilepipe.errors import TilepipeError
-from tilepipe.notices import listening
+from tilepipe.errors import TilepipeError, listening
 from tilepipe.sources.readers import sequential
 
 GROUND = quarters(hills(24, 30))

@@ -19,8 +19,8 @@ from tests.support.jobs import job
 from tests.support.rasters import north_up, write_raster, write_zip
 from tilepipe.config import parse_config
 from tilepipe.core.grid import void
+from tilepipe.errors import listening
 from tilepipe.io.scratch import Scratch
-from tilepipe.notices import listening
 from tilepipe.sources.discover import find_rasters
 from tilepipe.sources.read import read_window
 

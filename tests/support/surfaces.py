@@ -5,7 +5,7 @@ import rasterio
 from pyproj import CRS, Transformer
 
 from tests.support.rasters import north_up, write_raster
-from tilepipe.notices import listening
+from tilepipe.errors import listening
 
 
 def centres(transform, shape):

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from tilepipe import __version__
 from tilepipe.cli import commands
 from tilepipe.core.process_setup import tune_interpreter
+from tilepipe.core.version import __version__
 from tilepipe.errors import TilepipeError
 
 _RESUMING = "run", "warp", "demo"

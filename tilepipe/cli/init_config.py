@@ -14,9 +14,8 @@ from pyproj.enums import PJType
 
 from tilepipe.config import parse_config
 from tilepipe.core.humanize import counted
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import TilepipeError, listening
 from tilepipe.io.scratch import Scratch
-from tilepipe.notices import listening
 from tilepipe.planning.crs import horizontal, name_of
 from tilepipe.planning.planner import plan_rasters
 from tilepipe.sources.discover import find_all

@@ -10,14 +10,15 @@ from tilepipe.cluster.dashboard.feed import Feed
 from tilepipe.cluster.datum_grid_plugin import delivering
 from tilepipe.cluster.executor import Crew
 from tilepipe.cluster.path_checks import samples
+from tilepipe.cluster.tasks import Greet
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.config import Config
+from tilepipe.errors import listening
 from tilepipe.execution.job_loop import Graph
 from tilepipe.execution.prepare import Work
 from tilepipe.execution.progress import Progress
-from tilepipe.execution.tasks import Greet, Job
+from tilepipe.execution.tasks import Job
 from tilepipe.execution.usage import Usage
-from tilepipe.notices import listening
 
 
 def execute(

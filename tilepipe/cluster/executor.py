@@ -20,12 +20,12 @@ from typing import Any, TypeVar
 
 from distributed import Client, Future, KilledWorker
 
-from tilepipe.cluster.dashboard.events import State
 from tilepipe.cluster.quarantine import remember, remembered
+from tilepipe.cluster.tasks import Assignment, Greet, Greeting
 from tilepipe.cluster.versions import ASK_VERSION, version_mismatch
 from tilepipe.devices.faults import DeviceFailed, Fault, NoDevice, Unit
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.execution.tasks import Assignment, Greet, Greeting
+from tilepipe.execution.progress import State
 from tilepipe.execution.usage import Usage
 
 Result = TypeVar("Result")

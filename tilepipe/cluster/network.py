@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ipaddress
-from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilepipe.errors import Refused
@@ -47,49 +45,3 @@ class Tls(NamedTuple):
                 f"{error.strerror}. Give PEM files, and the key that goes with the certificate."
             ) from error
         return security
-
-
-def add_security_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--tls-ca-file", metavar="FILE", help="whose certificates to trust")
-    parser.add_argument("--tls-cert", metavar="FILE", help="this process's certificate")
-    parser.add_argument("--tls-key", metavar="FILE", help="its private key")
-    parser.add_argument(
-        "--insecure", action="store_true", help="listen beyond loopback even without TLS"
-    )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def safe_tls(options: Namespace, host: str | None) -> Tls:
-    """The TLS to listen with on `host`; None stands for the interface that faces the scheduler."""
-    tls = Tls(options.tls_ca_file, options.tls_cert, options.tls_key)
-    if not (any(tls) or options.insecure or (host and is_loopback(host))):
-        raise Refused(
-            f"Listening on {host or 'the network'} would let anyone who can reach this machine "
-            "run code on it. Give --tls-ca-file, --tls-cert and --tls-key (`tilepipe certificates` "
-            "makes them), or --insecure on a network that you trust."
-        )
-    return tls
-
-
-def count(text: str) -> int:
-    if (number := int(text)) < 1:
-        raise ValueError(text)
-    return number
-
-
-def port(text: str) -> int:
-    if not 0 <= (number := int(text)) < 1 << 16:
-        raise ValueError(text)
-    return number
-
-
-def dashboard_address(text: str) -> str:
-    """With no host, dask would take every interface."""
-    host, _, number = text.rpartition(":")
-    return f"{host or LOOPBACK}:{port(number)}"

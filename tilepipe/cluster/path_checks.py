@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from tilepipe.commit.staging import Staging
 from tilepipe.errors import TilepipeError
 from tilepipe.io import http
+from tilepipe.io.entries import File
 from tilepipe.io.location import Location
 from tilepipe.model.plan import Chunk
-from tilepipe.sources.raster import File
 
 _MOST_SAMPLES = 16
 _REMEDY = "Mount it at the same path on every worker, or use s3://."

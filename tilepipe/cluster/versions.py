@@ -3,7 +3,7 @@
 import pkgutil
 from functools import partial
 
-from tilepipe import __version__
+from tilepipe.core.version import __version__
 
 # It takes no tilepipe to unpickle this.
 ASK_VERSION = partial(pkgutil.resolve_name, "tilepipe:__version__")

@@ -11,11 +11,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilepipe.commit.damage import Damaged
 from tilepipe.commit.destination_checks import being_published, refuse_if_taken
 from tilepipe.commit.multipart import abort_uploads
 from tilepipe.commit.staging import Staging, tokens
-from tilepipe.errors import Refused, TilepipeError
+from tilepipe.errors import Damaged, Refused, TilepipeError
 from tilepipe.formats.writer import Writer
 from tilepipe.io.location import Location
 from tilepipe.io.locks import locked

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from isal import isal_zlib
@@ -15,6 +16,7 @@ from tilepipe.formats.writer import TIFF_DEFLATE, TILE, Span, Writer
 from tilepipe.kernels.interface import Backend, Encoded
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.pixels import cut_tile
+from tilepipe.kernels.quantize import settle
 
 _OVERVIEW_THREADS = 4  # the last ones are made while all else waits
 
@@ -71,7 +73,7 @@ def _encode(levels: Levels, writer: Writer, surface: Surface, backend: Backend |
     encoder = backend.encoder() if backend and writer.codec == TIFF_DEFLATE else None
     if encoder and encoder.side == size:
         return encoder.encode(levels, surface.nodata)
-    arrays = list(levels.arrays(surface.settle))
+    arrays = list(levels.arrays(partial(settle, surface)))
 
     def encoded(place: tuple[int, Window]) -> bytes | None:
         level, square = place

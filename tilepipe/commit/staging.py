@@ -22,9 +22,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from isal import isal_zlib
 
-from tilepipe.commit.damage import Damaged
 from tilepipe.core.grid import Window
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import Damaged, TilepipeError
 from tilepipe.formats.writer import TILE, Span, Tiles
 from tilepipe.io.location import Location
 

@@ -163,3 +163,9 @@ def to_pixels(transform: Affine, x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 def void(shape: tuple[int, int]) -> Heights:
     return np.full(shape, np.nan, np.float32)
+
+
+def middle(window: Window) -> Window:
+    """Its central pixel."""
+    x, y = (window.left + window.right) // 2, (window.top + window.bottom) // 2
+    return Window(x, y, x + 1, y + 1)

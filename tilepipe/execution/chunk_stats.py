@@ -8,8 +8,7 @@ import numpy as np
 
 from tilepipe.core.grid import Window
 from tilepipe.core.output_spec import METRES
-from tilepipe.model.plan import Chunk
-from tilepipe.planning.planner import Plan
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.steps import Step
 
 _CLIFF = 1.0  # metres

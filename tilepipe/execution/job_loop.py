@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from tilepipe.cluster.dashboard.events import State
 from tilepipe.cluster.dashboard.feed import Feed
 from tilepipe.cluster.executor import Crew, Member
 from tilepipe.commit.assemble import Copy
@@ -14,7 +13,7 @@ from tilepipe.commit.staging import Part
 from tilepipe.devices.faults import Fault
 from tilepipe.execution.dispatch import Dispatcher
 from tilepipe.execution.prepare import Work
-from tilepipe.execution.progress import Progress
+from tilepipe.execution.progress import Progress, State
 from tilepipe.execution.tasks import Assemble, Job, Overview, Release, Unpack, WarpChunk, Warped
 from tilepipe.execution.usage import Usage
 from tilepipe.formats.pyramid import Node

@@ -17,17 +17,17 @@ from tilepipe.commit.ledger import Ledger
 from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
-from tilepipe.errors import Refused
+from tilepipe.errors import Refused, listening
 from tilepipe.execution.chunk_stats import Tally
 from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
+from tilepipe.io.entries import File
 from tilepipe.io.location import Location, changed
 from tilepipe.io.scratch import Scratch
-from tilepipe.model.plan import Chunk
-from tilepipe.notices import listening
-from tilepipe.planning.planner import Plan, make_plan
+from tilepipe.model.plan import Chunk, Plan
+from tilepipe.planning.planner import make_plan
 from tilepipe.sources.discover import OWN_OUTPUT
-from tilepipe.sources.raster import File, Raster
+from tilepipe.sources.raster import Raster
 
 _CONCURRENT_STATS = 32
 

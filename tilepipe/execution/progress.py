@@ -3,7 +3,22 @@
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, TextIO
+from enum import IntEnum
+from typing import TYPE_CHECKING, Literal, TextIO
+
+from tilepipe.core.humanize import duration
+
+Phase = Literal["computing", "publishing", "finished", "failed", "stopped"]
+
+
+class State(IntEnum):
+    """Of a chunk. It is running once a worker has it, and failed until another has."""
+
+    WAITING = 0
+    RUNNING = 1
+    DONE = 2
+    FAILED = 3
+
 
 if TYPE_CHECKING:
     from rich.progress import Progress as RichProgress
@@ -96,10 +111,3 @@ def for_console() -> Progress:
 def _print(text: str, stream: TextIO) -> None:
     with suppress(BrokenPipeError):  # a reader that has left is no reason to stop the job
         print(text, file=stream, flush=True)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

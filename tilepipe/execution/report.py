@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tilepipe import __version__
-from tilepipe.core.humanize import counted
+from tilepipe.core.humanize import counted, duration
+from tilepipe.core.version import __version__
 from tilepipe.execution.chunk_stats import Tally
-from tilepipe.execution.progress import duration
+from tilepipe.model.operation import Operation
+from tilepipe.model.plan import Plan
 from tilepipe.planning.crs import name_of
-from tilepipe.planning.datums.candidates import Operation
 from tilepipe.planning.heights import vertical_part
-from tilepipe.planning.planner import Plan
 
 Report = dict[str, Any]  # docs/config.md lists its fields
 

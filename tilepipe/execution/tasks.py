@@ -1,35 +1,28 @@
 """What workers do. Each task is a small frozen value that is called; none returns pixels."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from distributed import get_worker
-from distributed.metrics import context_meter
-
 from tilepipe.cluster.device_plugin import DeviceLockPlugin
-from tilepipe.cluster.path_checks import check_reach
-from tilepipe.cluster.workers.sizing import threads_that_fit, too_many_threads
 from tilepipe.commit.assemble import Copy, assemble_from_afar
 from tilepipe.commit.encode import gather_seeds, stage_node
 from tilepipe.commit.staging import Part, Seed, Staging
 from tilepipe.core.device_choice import DeviceChoice
 from tilepipe.core.output_spec import Surface
-from tilepipe.core.stages import so_far, stage, timing
-from tilepipe.devices.faults import Fault, NoDevice, Unit
-from tilepipe.errors import TilepipeError
+from tilepipe.core.stages import so_far, stage
+from tilepipe.devices.faults import Fault, Unit
 from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.interface import Backend
-from tilepipe.model.plan import Chunk
-from tilepipe.notices import listening, notice
-from tilepipe.sources.raster import File, Raster
+from tilepipe.model.plan import Chunk, Recipe
+from tilepipe.sources.raster import Raster
 from tilepipe.sources.read import read_early, read_window
 from tilepipe.sources.unpack import unpack
-from tilepipe.warp.chunk import Recipe, warp_chunk
+from tilepipe.warp.chunk import warp_chunk
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,61 +51,6 @@ class Outcome(NamedTuple):
     seconds: dict[str, float]  # by stage
     notices: list[str]
     faults: list[Fault]  # that the client had not heard of
-
-
-@dataclass(frozen=True, slots=True)
-class Assignment:
-    """What dask runs."""
-
-    task: Callable[[], object]
-    quarantined: Sequence[Fault]
-
-    def __call__(self) -> Outcome:
-        bench = DeviceLockPlugin.here().bench
-        bench.shun(self.quarantined)
-        with timing(context_meter.meter) as seconds, listening() as notices:
-            try:
-                result = self.task()
-            except TilepipeError as error:
-                # dask sends a bare Exception in the place of one whose causes it cannot pickle.
-                error.__cause__ = error.__context__ = None
-                raise
-        news = [fault for fault in list(bench.faults.values()) if fault not in self.quarantined]
-        return Outcome(result, seconds, notices, news)
-
-
-class Greeting(NamedTuple):
-    machine: str = ""  # the same for workers that share unpacked sources
-    device: Unit | None = None
-    most_tasks: int | None = None  # at once, where memory allows fewer than it has threads
-    excuse: str = ""  # why it is of no use
-    lacks_device: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Greet:
-    """A worker's first task: it readies its device, and says what it has."""
-
-    job: Job
-    chunk_size: int
-    samples: Sequence[File] | None  # for it to find, unless it is the client's own
-
-    def __call__(self) -> Greeting:
-        try:
-            most_tasks = None if self.samples is None else self._check(self.samples)
-            machine = self.job.scratch().identity
-            DeviceLockPlugin.here().keep_while_wanted(self.job.run)
-            return Greeting(machine, self.job.backend()[1], most_tasks)
-        except TilepipeError as error:
-            return Greeting(excuse=str(error), lacks_device=isinstance(error, NoDevice))
-
-    def _check(self, samples: Sequence[File]) -> int | None:
-        check_reach(samples, [writer.location for writer in self.job.writers])
-        threads, memory = get_worker().state.nthreads, get_worker().memory_manager.memory_limit
-        if memory and (fit := threads_that_fit(memory, self.chunk_size)) < threads:
-            notice(too_many_threads(threads, fit, memory))
-            return fit
-        return None
 
 
 @dataclass(frozen=True, slots=True)

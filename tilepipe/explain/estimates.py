@@ -15,10 +15,9 @@ from tilepipe.core.grid import Window
 from tilepipe.core.output_spec import Surface
 from tilepipe.devices.discover import might_have_device
 from tilepipe.explain.cover import pixels_over
+from tilepipe.io.entries import Entry, Member
 from tilepipe.model.layer import Layer, Tile
-from tilepipe.model.plan import Chunk
-from tilepipe.planning.planner import Plan
-from tilepipe.sources.raster import Entry, Member
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.chunk import WINDOW_PIXELS
 
 # Bytes for a pixel of hilly ground, as floats and as whole metres.

@@ -11,9 +11,8 @@ from tilepipe.core.humanize import counted
 from tilepipe.explain.cover import lies_under
 from tilepipe.explain.figure import FONT, INK, KEY_HEIGHT, Sheet, fitted
 from tilepipe.model.layer import Layer, Tile
-from tilepipe.model.plan import Chunk
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import name_of
-from tilepipe.planning.planner import Plan
 
 _SIDE = 900
 _LAYERS = (166, 201, 232), (247, 208, 150), (203, 186, 226), (238, 228, 150), (200, 178, 160)

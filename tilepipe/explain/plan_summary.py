@@ -8,7 +8,7 @@ from typing import Any
 from tilepipe.commit.destination_checks import refuse_if_source, refuse_if_taken
 from tilepipe.commit.ledger import Ledger
 from tilepipe.config import Config
-from tilepipe.errors import Refused, before_start
+from tilepipe.errors import Refused, before_start, listening, notice
 from tilepipe.execution.chunk_stats import Tally
 from tilepipe.execution.prepare import Work, files_of, look_at, resumed
 from tilepipe.execution.report import make_report
@@ -16,10 +16,9 @@ from tilepipe.explain import estimates
 from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
-from tilepipe.model.plan import Chunk
-from tilepipe.notices import listening, notice
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import name_of
-from tilepipe.planning.planner import Plan, make_plan
+from tilepipe.planning.planner import make_plan
 from tilepipe.sources.raster import Raster
 
 

@@ -13,10 +13,10 @@ from tilepipe.commit.staging import Staging
 from tilepipe.core.grid import Grid, Heights
 from tilepipe.errors import TilepipeError
 from tilepipe.io import gdal
+from tilepipe.io.entries import File
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.location import Location, Stat
 from tilepipe.io.streams import file_reader, paged
-from tilepipe.sources.raster import File
 
 _SHEETS = "mosaic.vrt"
 _MOST_PIXELS = 1 << 30  # of the level that is read

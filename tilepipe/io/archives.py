@@ -5,15 +5,11 @@ import struct
 import tarfile
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 from tilepipe.errors import TilepipeError
-from tilepipe.io.scratch import Scratch
+from tilepipe.io.entries import Entry, Member, Packing
 from tilepipe.io.streams import ReadAt, SeekableFile, damaged, refuse_bomb
-from tilepipe.sources.raster import Entry, Member, Packing
-from tilepipe.sources.rules import uncompressed
-from tilepipe.sources.unpack import whole_file
 
 MOST_MEMBERS = 200_000  # in one download, at all depths. OS Terrain 50 has about 17,000.
 MOST_DEPTH = 4
@@ -21,8 +17,6 @@ ZIP_MAGIC = b"PK\x03\x04"
 
 _MOST_DIRECTORY_BYTES = 64 << 20
 _ZIP_PACKINGS: dict[int, Packing] = {0: "stored", 8: "deflate", 9: "deflate64", 12: "bzip2"}
-_SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
-_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, where its own record wraps round
 
 
 def members(archive: Entry, read_at: ReadAt) -> list[Member]:
@@ -38,19 +32,6 @@ def too_many(archive: Entry) -> TilepipeError:
         f"{archive}: it holds more than {MOST_MEMBERS:,} files, which is the limit. "
         "Unpack it, or split it."
     )
-
-
-def content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
-    """The one file in a .gz, .bz2 or .xz. Unless a gzip tells its size, it is unpacked for that."""
-    packing = _SUFFIX_PACKINGS[compressed.path.rpartition(".")[2].lower()]
-    path, packed = uncompressed(compressed.path), compressed.size
-    member = Member(compressed, path, packed, 0, packed, packing)
-    if packing == ".gz" and packed < _SMALL_GZIP and path.lower().endswith((".hgt", ".tif")):
-        size = int.from_bytes(read_at(max(packed - 4, 0), 4), "little")
-        if packed <= size <= 1032 * packed:  # what deflate can do
-            return replace(member, size=size)
-    with whole_file(member, scratch) as whole:
-        return replace(member, size=whole.stat().st_size)
 
 
 def _in_zip(archive: Entry, read_at: ReadAt) -> Iterator[Member]:

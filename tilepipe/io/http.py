@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.errors import TilepipeError
+from tilepipe.io.entries import File
 from tilepipe.io.location import Location, keyring
-from tilepipe.sources.raster import File
 
 if TYPE_CHECKING:
     import requests

@@ -14,8 +14,8 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io import http
+from tilepipe.io.entries import Entry, File, Member
 from tilepipe.io.inflate import MOST_OUT, SEGMENT, inflate, lent_cores
-from tilepipe.sources.raster import Entry, File, Member
 
 Block = bytes | memoryview
 ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file

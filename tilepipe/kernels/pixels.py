@@ -8,33 +8,6 @@ from numpy.typing import NDArray
 
 from tilepipe.core.grid import Heights, Window, void
 
-_SLAB_ROWS = 256  # bounds what is held in float64
-_NODATA_CLEARANCE = 7e-7  # GDAL takes floats within about 5e-7 of nodata for nodata
-
-
-def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
-    """Floats between these two would be read as `nodata`. None if no height comes near it."""
-    if not abs(nodata) < 1e30:
-        return None
-    gap = max(abs(nodata) * _NODATA_CLEARANCE, 1e-30)
-    return np.float32(nodata - gap), np.float32(nodata + gap)
-
-
-def clear_of(nodata: float, heights: Heights) -> Heights:
-    """Move heights, in place, out of nodata's clearance."""
-    if limits := clearance(nodata):
-        heights[(heights > limits[0]) & (heights < limits[1])] = limits[0]
-    return heights
-
-
-def round_to_integers(heights: Heights, low: float, high: float, nodata: float) -> None:
-    """Round in place to whole numbers from `low` to `high`, none of them `nodata`."""
-    for top in range(0, len(heights), _SLAB_ROWS):
-        slab = heights[top : top + _SLAB_ROWS]
-        whole = np.floor(np.add(slab, 0.5, dtype=np.float64)).clip(low, high)  # exact in float64
-        whole[whole == nodata] = nodata + 1 if nodata == low else nodata - 1
-        slab[:] = whole
-
 
 def halve(heights: Heights) -> Heights:
     """The mean of the valid heights in each 2 × 2. An odd last row or column stands alone."""

@@ -1,9 +1,18 @@
 """A unit of work. It is apart from the planner, which workers would be slow to import."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
-from tilepipe.core.grid import Window
+from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import Bounds, Window
+from tilepipe.core.output_spec import Surface
+from tilepipe.kernels.interface import Sampling
+from tilepipe.model.cutline import Cutline
+from tilepipe.model.grid_files import GridFile
 from tilepipe.model.layer import Layer
+from tilepipe.model.operation import Operation
 from tilepipe.sources.raster import Raster
 
 
@@ -17,3 +26,52 @@ class Chunk:
     @property
     def rasters(self) -> list[Raster]:
         return [tile.raster for layer in self.layers for tile in layer.tiles]
+
+
+class Recipe(NamedTuple):
+    """What all the chunks of a job share."""
+
+    surface: Surface
+    sampling: Sampling
+    cutline: Cutline | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    surface: Surface
+    sampling: Sampling
+    layers: tuple[Layer, ...]
+    operations: tuple[Operation, ...]  # one for each layer
+    chunks: tuple[Chunk, ...]  # those that a source touches; with `fill`, all
+    unused: tuple[Raster, ...]  # outside the bounds
+    skipped: tuple[tuple[str, str], ...] = ()  # files that are not elevation, and why
+    vertical_operations: tuple[Operation | None, ...] = ()  # one for each layer
+    gaps: tuple[Bounds, ...] = ()  # enclosed by sources, and covered by none
+    cutline: Cutline | None = None
+
+    @property
+    def grid_files(self) -> set[GridFile]:
+        """Those that workers need."""
+        operations = filter(None, self.operations + self.vertical_operations)
+        return {grid for operation in operations for grid in operation.grids}
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.surface, self.sampling, self.cutline)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that decides the pixels; not of how the work is cut up, or where it runs."""
+        return self._fingerprint(self.layers)
+
+    def chunk_fingerprint(self, chunk: Chunk) -> str:
+        """Covers only the sources that the chunk reads."""
+        return fingerprint(self._fingerprint(chunk.layers), chunk.square)
+
+    @cached_property
+    def _settings(self) -> str:
+        cut = [self.cutline.signature()] if self.cutline else []
+        return fingerprint(self.surface.signature(), self.sampling, *cut)
+
+    def _fingerprint(self, layers: Sequence[Layer]) -> str:
+        return fingerprint(self._settings, [layer.signature() for layer in layers])

@@ -10,6 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from pyproj import CRS, Transformer
 from pyproj.exceptions import CRSError
+from pyproj.transformer import AreaOfInterest
+
+from tilepipe.core.grid import Grid
 
 
 class Cylinder(NamedTuple):
@@ -78,3 +81,23 @@ def gather(spans: Sequence[tuple[float, float]], period: float) -> list[int]:
         if (east + turns * period).max() - (west + turns * period).min() <= period / 2:
             return [int(turn) for turn in turns]
     return [0] * len(spans)
+
+
+def area(grid: Grid) -> AreaOfInterest | None:
+    """A grid's bounds in degrees."""
+    if (to_degrees := _to_degrees(grid.crs)) is None:
+        return None
+    west, south, east, north = to_degrees.transform_bounds(*grid.bounds)
+    if not south < north < float("inf"):
+        return None
+    if east - west >= 360:
+        west, east = -180, 180
+    else:
+        west, east = (west + 180) % 360 - 180, 180 - (180 - east) % 360
+    return AreaOfInterest(west, min(max(south, -90), 90), east, max(min(north, 90), -90))
+
+
+@lru_cache(maxsize=256)
+def _to_degrees(wkt: str) -> Transformer | None:
+    crs = horizontal(wkt)
+    return Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True) if crs.geodetic_crs else None

@@ -11,8 +11,7 @@ from pyproj.crs import CompoundCRS
 
 from tilepipe.config import Target
 from tilepipe.core.output_spec import METRES
-from tilepipe.errors import TilepipeError
-from tilepipe.notices import notice
+from tilepipe.errors import TilepipeError, notice
 from tilepipe.planning.crs import horizontal
 from tilepipe.sources.raster import Raster
 

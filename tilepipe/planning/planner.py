@@ -2,31 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from dataclasses import replace
+from functools import partial, reduce
 from operator import or_
 from typing import NamedTuple
 
 from affine import Affine
 
 from tilepipe.config import Config
-from tilepipe.core.fingerprint import fingerprint
-from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window
+from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window, middle
 from tilepipe.core.methods import TIE, Method
 from tilepipe.core.output_spec import Surface
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import TilepipeError, notice
 from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.interface import Sampling
 from tilepipe.model.cutline import Cutline
-from tilepipe.model.grid_files import GridFile
 from tilepipe.model.layer import Feather, Layer, Overlap, Tile
-from tilepipe.model.plan import Chunk
+from tilepipe.model.operation import Operation
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.model.projection import Projection
-from tilepipe.notices import notice
 from tilepipe.planning.coverage import enclosed_gaps, overlaps
 from tilepipe.planning.crs import horizontal, name_of
 from tilepipe.planning.cutline import read_outline
-from tilepipe.planning.datums.candidates import Operation
 from tilepipe.planning.datums.grid_search import GridShelf
 from tilepipe.planning.datums.horizontal import choose_operation, voice_doubts
 from tilepipe.planning.datums.vertical import choose_shift
@@ -39,52 +36,9 @@ from tilepipe.planning.target import Placed, target_grid
 from tilepipe.planning.zoom import job_grid
 from tilepipe.sources.discover import find_all
 from tilepipe.sources.raster import Raster
-from tilepipe.warp.chunk import Recipe
-from tilepipe.warp.steps import middle
 
 # Where two grids abut, each may place a pixel a hair outside itself. This closes that gap.
 _SEAM = 2.0**-9
-
-
-@dataclass(frozen=True)
-class Plan:
-    surface: Surface
-    sampling: Sampling
-    layers: tuple[Layer, ...]
-    operations: tuple[Operation, ...]  # one for each layer
-    chunks: tuple[Chunk, ...]  # those that a source touches; with `fill`, all
-    unused: tuple[Raster, ...]  # outside the bounds
-    skipped: tuple[tuple[str, str], ...] = ()  # files that are not elevation, and why
-    vertical_operations: tuple[Operation | None, ...] = ()  # one for each layer
-    gaps: tuple[Bounds, ...] = ()  # enclosed by sources, and covered by none
-    cutline: Cutline | None = None
-
-    @property
-    def grid_files(self) -> set[GridFile]:
-        """Those that workers need."""
-        operations = filter(None, self.operations + self.vertical_operations)
-        return {grid for operation in operations for grid in operation.grids}
-
-    @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.surface, self.sampling, self.cutline)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Of all that decides the pixels; not of how the work is cut up, or where it runs."""
-        return self._fingerprint(self.layers)
-
-    def chunk_fingerprint(self, chunk: Chunk) -> str:
-        """Covers only the sources that the chunk reads."""
-        return fingerprint(self._fingerprint(chunk.layers), chunk.square)
-
-    @cached_property
-    def _settings(self) -> str:
-        cut = [self.cutline.signature()] if self.cutline else []
-        return fingerprint(self.surface.signature(), self.sampling, *cut)
-
-    def _fingerprint(self, layers: Sequence[Layer]) -> str:
-        return fingerprint(self._settings, [layer.signature() for layer in layers])
 
 
 def make_plan(config: Config, scratch: Scratch) -> Plan:

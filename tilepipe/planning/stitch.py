@@ -16,8 +16,7 @@ from affine import Affine
 from tilepipe.core.grid import Floats, Grid, Window, to_pixels, to_world
 from tilepipe.model.layer import whole_period
 from tilepipe.model.projection import wrapped
-from tilepipe.planning.crs import cylinder, equivalent, gather
-from tilepipe.planning.datums.candidates import area
+from tilepipe.planning.crs import area, cylinder, equivalent, gather
 from tilepipe.sources.raster import Raster
 
 _SLACK = 0.001  # pixels by which edges on one grid may differ

@@ -15,16 +15,16 @@ from rasterio.io import DatasetReader
 
 from tilepipe.config import Source
 from tilepipe.core.grid import Grid
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import TilepipeError, notice
 from tilepipe.io import gdal
+from tilepipe.io.entries import Entry, File, is_on_disk, uncompressed
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.streams import damaged
-from tilepipe.notices import notice
 from tilepipe.sources import declared
-from tilepipe.sources.header_reader import Peeker, is_on_disk
-from tilepipe.sources.raster import Access, Entry, File, Raster
+from tilepipe.sources.header_reader import Peeker
+from tilepipe.sources.raster import Access, Raster
 from tilepipe.sources.readers import netcdf, sequential, vrt
-from tilepipe.sources.rules import XYZ_SUFFIXES, rule_for, uncompressed
+from tilepipe.sources.rules import XYZ_SUFFIXES, rule_for
 from tilepipe.sources.unpack import relative_names
 
 # The files whose names are like that of a path, itself among them.

@@ -13,19 +13,19 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from tilepipe.config import Output, Source
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import TilepipeError, listening, notice
 from tilepipe.io import archives, http
+from tilepipe.io.entries import Entry, File, uncompressed
 from tilepipe.io.location import Stat
 from tilepipe.io.scratch import Scratch
-from tilepipe.notices import listening, notice
 from tilepipe.sources.describe import Describer, Family, NotAMap, NotHeights
 from tilepipe.sources.duplicate_coverage import first_rivals
 from tilepipe.sources.header_cache import Memo
 from tilepipe.sources.header_reader import Peeker
 from tilepipe.sources.listing import CONCURRENT_REQUESTS, Disk, Index, Listing
-from tilepipe.sources.raster import Entry, File, Raster
+from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import vrt
-from tilepipe.sources.rules import rule_for, uncompressed
+from tilepipe.sources.rules import rule_for
 
 OWN_OUTPUT = "an output of this job"  # why a file is skipped
 _PAPER_BYTES = 1 << 20  # a larger file of no known kind is more likely data than a readme

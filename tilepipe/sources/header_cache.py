@@ -12,7 +12,7 @@ from typing import Any
 from tilepipe.config import Source
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.io import gdal
-from tilepipe.sources.raster import Entry, File, identity
+from tilepipe.io.entries import Entry, File, identity
 
 
 class Memo:

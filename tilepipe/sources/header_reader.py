@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 
-from tilepipe.io.archives import content
+from tilepipe.io.entries import COMPRESSED, Entry, File, Member, Packing, is_on_disk, uncompressed
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, paged, peeker, unpacked
-from tilepipe.sources.raster import Entry, File, Member
-from tilepipe.sources.rules import COMPRESSED, XYZ_SUFFIXES
+from tilepipe.sources.rules import XYZ_SUFFIXES
 from tilepipe.sources.unpack import copy_reader, is_unpacked, whole_file, whole_reader
 
 _HEADER_REACH = 4 << 20  # a member whose header lies deeper is unpacked to be described
@@ -70,5 +70,18 @@ class Peeker:
         return read
 
 
-def is_on_disk(entry: Entry) -> bool:
-    return isinstance(entry, File) and entry.location.is_local
+_SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
+_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, where its own record wraps round
+
+
+def content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
+    """The one file in a .gz, .bz2 or .xz. Unless a gzip tells its size, it is unpacked for that."""
+    packing = _SUFFIX_PACKINGS[compressed.path.rpartition(".")[2].lower()]
+    path, packed = uncompressed(compressed.path), compressed.size
+    member = Member(compressed, path, packed, 0, packed, packing)
+    if packing == ".gz" and packed < _SMALL_GZIP and path.lower().endswith((".hgt", ".tif")):
+        size = int.from_bytes(read_at(max(packed - 4, 0), 4), "little")
+        if packed <= size <= 1032 * packed:  # what deflate can do
+            return replace(member, size=size)
+    with whole_file(member, scratch) as whole:
+        return replace(member, size=whole.stat().st_size)

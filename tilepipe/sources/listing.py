@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io import http
+from tilepipe.io.entries import Entry, File, Member
 from tilepipe.io.location import Location
-from tilepipe.sources.raster import Entry, File, Member
 from tilepipe.sources.rules import family_prefix, likely_sidecars, rule_for
 
 if TYPE_CHECKING:  # workers are quicker to start without it

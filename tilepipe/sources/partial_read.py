@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tilepipe.io.gdal.mapped import can_map
+from tilepipe.io.gdal import RAW_DRIVERS
 from tilepipe.io.scratch import Scratch
 from tilepipe.sources.raster import Raster
 
@@ -61,3 +61,8 @@ def wait_for_rows(raster: Raster, scratch: Scratch, rows: int) -> str | None:
 
 def _note(raster: Raster, scratch: Scratch) -> Path:
     return scratch.draft(raster.key).with_suffix(".attempt")
+
+
+def can_map(raster: Raster) -> bool:
+    is_plain = raster.dtype == "float32" and not (raster.masked or raster.flipped)
+    return is_plain and raster.driver in RAW_DRIVERS

@@ -7,73 +7,10 @@ from typing import Literal
 
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Grid
-from tilepipe.io.location import Location
+from tilepipe.io.entries import Entry, identity
 
-# How a zip's member is compressed, or a lone file; a slice is a tar's member.
-Packing = Literal["stored", "deflate", "deflate64", "bzip2", "other", ".gz", ".bz2", ".xz", "slice"]
-
-
-@dataclass(frozen=True, slots=True)
-class File:
-    """A file on disk, in a bucket or on the web."""
-
-    location: Location
-    size: int
-    version: str
-    query: str = field(default="", repr=False)  # of its URL; it may be a signature, so never shown
-    has_ranges: bool = True  # some web servers send a file whole or not at all
-
-    def __str__(self) -> str:
-        return str(self.location)
-
-    @property
-    def path(self) -> str:
-        return self.location.url
-
-    @property
-    def outermost(self) -> File:
-        return self
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    """A file inside an archive, with enough to unpack it without listing the archive again.
-
-    What a lone compressed file holds is a member too. Its path is the file's, less the suffix.
-    """
-
-    archive: File | Member
-    path: str
-    size: int
-    start: int  # of its entry in the archive
-    packed_size: int
-    packing: Packing
-    crc: int = 0  # in a zip
-
-    def __str__(self) -> str:
-        return str(self.archive) if self.is_lone else f"{self.archive}/{self.path}"
-
-    @property
-    def is_lone(self) -> bool:
-        return self.packing.startswith(".")
-
-    @property
-    def outermost(self) -> File:
-        return self.archive.outermost
-
-    @property
-    def version(self) -> str:
-        return f"{self.archive.version}-{self.crc:08x}"
-
-
-Entry = File | Member
 # in place: a local file | by range: a remote one with tiles | unpacked: through scratch
 Access = Literal["in place", "by range", "unpacked"]
-
-
-def identity(entry: Entry) -> tuple[str, str, str]:
-    """What tells these bytes from all others."""
-    return str(entry), entry.version, entry.outermost.query
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,15 +9,16 @@ import rasterio
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import Heights, Window
+from tilepipe.errors import notice
 from tilepipe.io import gdal
+from tilepipe.io.entries import Entry
 from tilepipe.io.gdal.mapped import copy_mapped
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, paged
-from tilepipe.notices import notice
 from tilepipe.sources.listing import unchanged
-from tilepipe.sources.partial_read import can_grow, latest_attempt, wait_for_rows
-from tilepipe.sources.raster import Entry, Raster
+from tilepipe.sources.partial_read import can_grow, can_map, latest_attempt, wait_for_rows
+from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import sequential
 from tilepipe.sources.unpack import on_disk, relative_names, whole_reader
 
@@ -53,7 +54,9 @@ def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) 
             read(folder + next(iter(names)))
     else:
         with on_disk(raster, scratch) as path, gdal.explained(raster):
-            if copy_mapped(raster, path, window, out):
+            if can_map(raster) and copy_mapped(
+                path, raster.driver, raster.grid.window, window, out
+            ):
                 _convert(scratch, raster, out, None, out)
             else:
                 read(str(path))
@@ -66,7 +69,7 @@ def read_early(
     if can_grow(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
         path = scratch.draft(raster.key) / next(iter(relative_names(raster.files)))
         if (
-            copy_mapped(raster, path, window, out)
+            copy_mapped(path, raster.driver, raster.grid.window, window, out)
             and latest_attempt(raster, scratch).name == attempt
         ):
             attempts.add(attempt)

@@ -4,11 +4,12 @@ import re
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from tilepipe.io.entries import uncompressed
+
 # elevation: must open, or the job is refused | unknown: taken if GDAL knows its format
 # layer: a raster of something else | unusable: may hold heights, so the user is warned
 Role = Literal["elevation", "unknown", "archive", "sidecar", "layer", "other", "unusable"]
 
-COMPRESSED = re.compile(r"\.(gz|bz2|xz|tgz)$", re.IGNORECASE)
 XYZ_SUFFIXES = (".xyz", ".txt", ".csv")
 
 # Formats that say what they are. Others would claim any file beside a header, or call a server.
@@ -61,10 +62,6 @@ _RULES = (
 def rule_for(path: str) -> Rule:
     name = uncompressed(path).lower()
     return next(rule for rule in _RULES if re.search(rule.pattern, name))
-
-
-def uncompressed(path: str) -> str:
-    return COMPRESSED.sub(lambda suffix: ".tar" * (suffix[1].lower() == "tgz"), path)
 
 
 def family_prefix(path: str) -> str:

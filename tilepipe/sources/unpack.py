@@ -9,13 +9,14 @@ from typing import Any
 
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.io import http
+from tilepipe.io.entries import Entry, File, Member, identity
 from tilepipe.io.gdal import RAW_DRIVERS
 from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import BULK, Block, ReadAt, blocks, file_reader, sliced, unpacked
 from tilepipe.sources.listing import unchanged
 from tilepipe.sources.partial_read import Tell, attempting, can_grow, latest_attempt
-from tilepipe.sources.raster import Entry, File, Member, Raster, identity
+from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import sequential
 
 

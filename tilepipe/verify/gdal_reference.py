@@ -17,9 +17,8 @@ from rasterio.warp import transform
 from tilepipe.core.grid import Floats, Grid, Heights, Window, to_pixels, to_world, void
 from tilepipe.core.methods import Method, filter_widths, widening
 from tilepipe.model.layer import Layer, Reader
-from tilepipe.model.plan import Chunk
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import horizontal
-from tilepipe.planning.planner import Plan
 from tilepipe.verify.tolerance import Testimony, relief
 
 _LARGEST, _SMALLEST = 512, 32  # windows of the target; GDAL takes one filter width for each

@@ -12,15 +12,15 @@ from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Window
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError, before_start
 from tilepipe.execution.prepare import refuse_sources_as_outputs
 from tilepipe.execution.progress import Progress
-from tilepipe.formats.reading import in_parallel
 from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
-from tilepipe.model.plan import Chunk
-from tilepipe.planning.planner import Plan, make_plan
+from tilepipe.model.plan import Chunk, Plan
+from tilepipe.planning.planner import make_plan
 from tilepipe.sources.read import read_window
 from tilepipe.verify.recompute import recompute
 

@@ -10,9 +10,9 @@ from tilepipe.core.output_spec import Surface
 from tilepipe.formats.pmtiles.writer import PmtilesWriter
 from tilepipe.formats.writer import Writer
 from tilepipe.kernels.cpu.backend import CpuBackend
+from tilepipe.kernels.quantize import settle
 from tilepipe.model.layer import Reader
-from tilepipe.model.plan import Chunk
-from tilepipe.planning.planner import Plan
+from tilepipe.model.plan import Chunk, Plan
 from tilepipe.verify.gdal_reference import gdal_testimony
 from tilepipe.verify.tolerance import Testimony, relief, tie_share
 from tilepipe.warp.chunk import warp_chunk
@@ -32,7 +32,7 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: Reader)
     heights, _ = warp_chunk(plan.recipe, chunk.square, chunk.layers, CpuBackend(), read)
     ranges = np.nan_to_num(relief(heights, _NEIGHBOURHOOD, _NEIGHBOURHOOD, skip_voids=True))
     gdal = gdal_testimony(plan, chunk, read)
-    surface.settle(gdal.heights)
+    settle(surface, gdal.heights)
     ties = int(
         tie_share(plan.sampling.method) * min(chunk.square.pixels, surface.grid.window.pixels)
     )

@@ -1,20 +1,21 @@
 """Warp one chunk: each layer in batches that fit in memory, then the layers over each other."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tilepipe.core.grid import NOWHERE, Heights, Window, void
 from tilepipe.core.methods import Method
-from tilepipe.core.output_spec import Surface
 from tilepipe.core.stages import stage
 from tilepipe.errors import TilepipeError
 from tilepipe.kernels.interface import Axes, Backend, Mesh, Piece, Sampling
 from tilepipe.kernels.pixels import survey
-from tilepipe.model.cutline import Cutline
+from tilepipe.kernels.quantize import settle
 from tilepipe.model.layer import Layer, Reader
+from tilepipe.model.plan import Recipe
 from tilepipe.warp.axes import axes_reach
+from tilepipe.warp.datum_shift import shift_heights
 from tilepipe.warp.mesh import BLOCK, locate, mesh_reach
 from tilepipe.warp.stack import Stack
 from tilepipe.warp.steps import Step, StepGauge, steps_within
@@ -23,14 +24,6 @@ WINDOW_PIXELS = 16 << 20  # of the source, in memory at once
 _LARGEST_WINDOW = 4 * WINDOW_PIXELS  # for a single target pixel, which cannot be split
 _BATCH_CELLS = 1 << 19
 _GAUGED_IN_FULL = 1 << 20  # pixels; in a larger target, steps are measured on a lattice
-
-
-class Recipe(NamedTuple):
-    """What all the chunks of a job share."""
-
-    surface: Surface
-    sampling: Sampling
-    cutline: Cutline | None = None
 
 
 def warp_chunk(
@@ -47,7 +40,7 @@ def warp_chunk(
         voids = np.isnan(heights) & ~outside
         np.copyto(heights, np.float32(recipe.surface.fill), where=voids)
         notes["filled"] = int(np.count_nonzero(voids))
-    valid, lowest, highest = survey(recipe.surface.settle(heights))
+    valid, lowest, highest = survey(settle(recipe.surface, heights))
     notes |= {"valid": int(valid), "range": [float(lowest), float(highest)] if valid else None}
     steps += [s for layer in layers for pair in layer.overlaps for s in steps_within(pair, read)]
     return heights, notes | ({"steps": [list(step) for step in steps]} if steps else {})
@@ -77,7 +70,7 @@ def _layered(
             with stage("heights"):
                 for block in filter(chunk.__and__, blocks):
                     within = warped[block.slices(chunk)]
-                    layer.shift.apply(within, block, layer.projection, layer.name)
+                    shift_heights(layer.shift, within, block, layer.projection, layer.name)
         if gauge:
             gauge.add(layer, warped)
         if layer.feather and valid is not None:

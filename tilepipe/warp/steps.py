@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.core.grid import Heights, Window, void
+from tilepipe.core.grid import Heights, Window, middle, void
 from tilepipe.model.layer import Layer, Overlap, Reader, Tile
 
 _SHARES = np.linspace(0.1, 0.9, 5)
@@ -68,12 +68,6 @@ def steps_within(overlap: Overlap, read: Reader) -> list[Step]:
     differences = differences[~np.isnan(differences)]
     names = str(overlap.upper.raster), str(overlap.lower.raster)
     return [_step(*names, differences)] if differences.size else []
-
-
-def middle(window: Window) -> Window:
-    """Its central pixel."""
-    x, y = (window.left + window.right) // 2, (window.top + window.bottom) // 2
-    return Window(x, y, x + 1, y + 1)
 
 
 def _footprints(layers: list[Layer], block: Window) -> list[Window]:

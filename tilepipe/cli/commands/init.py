@@ -29,8 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def main(options: Namespace) -> None:
     from tilepipe.cli.init_config import SCHEMA_FILE, starter_config
     from tilepipe.config.schema import json_schema
+    from tilepipe.errors import listening
     from tilepipe.io.location import Location
-    from tilepipe.notices import listening
 
     if options.config.exists():
         raise Refused(f"{options.config}: it exists, and is kept. Name a new file with -o.")

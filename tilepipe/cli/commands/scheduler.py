@@ -2,24 +2,27 @@
 
 from argparse import ArgumentParser, Namespace
 
-from tilepipe.cluster import network
+from tilepipe.cli import network_options
+from tilepipe.cluster.network import LOOPBACK
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--host", default=network.LOOPBACK, help="default: %(default)s")
-    parser.add_argument("--port", type=network.port, default=8786, help="default: %(default)s")
+    parser.add_argument("--host", default=LOOPBACK, help="default: %(default)s")
+    parser.add_argument(
+        "--port", type=network_options.port, default=8786, help="default: %(default)s"
+    )
     parser.add_argument(
         "--dashboard-address",
         metavar="HOST:PORT",
-        type=network.dashboard_address,
-        default=f"{network.LOOPBACK}:8787",
+        type=network_options.dashboard_address,
+        default=f"{LOOPBACK}:8787",
         help="it asks for no password; default: %(default)s",
     )
-    network.add_security_arguments(parser)
+    network_options.add_security_arguments(parser)
 
 
 def main(options: Namespace) -> None:
-    tls = network.safe_tls(options, options.host)
+    tls = network_options.safe_tls(options, options.host)
     from tilepipe.cluster.services import serve_scheduler
 
     serve_scheduler(options.host, options.port, options.dashboard_address, tls)

@@ -3,7 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from urllib.parse import urlsplit
 
-from tilepipe.cluster import network
+from tilepipe.cli import network_options
+from tilepipe.cluster.network import LOOPBACK
 from tilepipe.errors import Refused
 
 
@@ -13,15 +14,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--port",
         "--worker-port",
-        type=network.port,
+        type=network_options.port,
         default=0,
         help="of the first process, with the rest after it; default: any",
     )
     parser.add_argument(
         "--dashboard-address",
         metavar="HOST:PORT",
-        type=network.dashboard_address,
-        default=f"{network.LOOPBACK}:0",
+        type=network_options.dashboard_address,
+        default=f"{LOOPBACK}:0",
         help="for /health and /metrics; default: %(default)s",
     )
     parser.add_argument(
@@ -31,16 +32,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the devices to start processes for; default: GPUs if there are any",
     )
     parser.add_argument(
-        "--nworkers", type=network.count, help="default: from the devices and the cores"
+        "--nworkers", type=network_options.count, help="default: from the devices and the cores"
     )
-    parser.add_argument("--nthreads", type=network.count, help="for each; default: its share")
+    parser.add_argument(
+        "--nthreads", type=network_options.count, help="for each; default: its share"
+    )
     parser.add_argument("--memory-limit", metavar="SIZE", help="for each; default: its share")
-    network.add_security_arguments(parser)
+    network_options.add_security_arguments(parser)
 
 
 def main(options: Namespace) -> None:
-    host = options.host or (network.LOOPBACK if _is_here(options.address) else None)
-    tls = network.safe_tls(options, host)
+    host = options.host or (LOOPBACK if _is_here(options.address) else None)
+    tls = network_options.safe_tls(options, host)
     address = tls.address(options.address)
     if not address.startswith(f"{tls.protocol}://"):
         raise Refused(f"{address}: use tls:// with the --tls-* files, and tcp:// without them.")
@@ -53,7 +56,7 @@ def _is_here(address: str) -> bool:
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.hostname and parts.port:
-            return network.is_loopback(parts.hostname)
+            return network_options.is_loopback(parts.hostname)
     except ValueError:
         pass
     raise Refused(f"{address}: not a scheduler's address. Give it as tcp://HOST:PORT.")

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tilepipe.cluster.dashboard.events import LIVE, Event, Figures, Layout, State
+from tilepipe.cluster.dashboard.events import LIVE, Event, Figures, Layout
+from tilepipe.execution.progress import State
 
 _ENDED_JOBS_KEPT = 5
 

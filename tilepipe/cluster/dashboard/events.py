@@ -1,21 +1,12 @@
 """What a client tells the scheduler about its job. All of it survives msgpack and JSON."""
 
-from enum import IntEnum
 from typing import Literal, NotRequired, TypedDict
+
+from tilepipe.execution.progress import Phase
 
 TOPIC = "tilepipe-progress"
 
-Phase = Literal["computing", "publishing", "finished", "failed", "stopped"]
 LIVE: tuple[Phase, ...] = "computing", "publishing"
-
-
-class State(IntEnum):
-    """Of a chunk. It is running once a worker has it, and failed until another has."""
-
-    WAITING = 0
-    RUNNING = 1
-    DONE = 2
-    FAILED = 3
 
 
 class Layout(TypedDict):

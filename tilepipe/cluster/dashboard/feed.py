@@ -9,21 +9,13 @@ from typing import NamedTuple, Self
 
 from distributed import Client
 
-from tilepipe.cluster.dashboard.events import (
-    LIVE,
-    TOPIC,
-    Device,
-    Event,
-    Figures,
-    Layout,
-    Phase,
-    State,
-)
+from tilepipe.cluster.dashboard.events import LIVE, TOPIC, Device, Event, Figures, Layout
 from tilepipe.cluster.dashboard.plugin import DashboardPlugin
 from tilepipe.core.grid import Window
 from tilepipe.devices.faults import Unit
+from tilepipe.execution.progress import Phase, State
 from tilepipe.execution.usage import Usage
-from tilepipe.planning.planner import Plan
+from tilepipe.model.plan import Plan
 
 _SECONDS_BETWEEN_EVENTS = 0.5
 _RECENT_EVENTS = 60  # that rates are taken over

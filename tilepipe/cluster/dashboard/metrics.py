@@ -8,7 +8,7 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
 from tilepipe.cluster.dashboard.board import Board, JobView
-from tilepipe.cluster.dashboard.events import Phase
+from tilepipe.execution.progress import Phase
 
 # Counters end in _total.
 _HELP = {

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
 
-from tilepipe.errors import Refused
-from tilepipe.notices import notice
+from tilepipe.errors import Refused, notice
 from tilepipe.warp.chunk import WINDOW_PIXELS
 
 if TYPE_CHECKING:

@@ -12,11 +12,13 @@ from isal import isal_zlib
 
 from tilepipe.core.grid import Heights
 from tilepipe.core.output_spec import Surface
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
 from tilepipe.formats.cog.tiff import Tag
-from tilepipe.formats.reading import Stored, as_heights, in_parallel, is_sealed, sound
+from tilepipe.formats.reading import Stored, is_sealed, sound
 from tilepipe.io.location import Location, Stat
+from tilepipe.kernels.quantize import as_heights
 
 FRAME = 4  # bytes before and after each tile, as the ghost area declares
 STAMP_REACH = 64 << 10

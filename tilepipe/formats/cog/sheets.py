@@ -14,14 +14,13 @@ from affine import Affine
 from tilepipe.config import Output
 from tilepipe.core.grid import Heights, Window
 from tilepipe.core.output_spec import Surface
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import TilepipeError, notice
 from tilepipe.formats.cog import vrt
 from tilepipe.formats.cog.writer import CogWriter
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import Stored, is_sealed
 from tilepipe.formats.writer import Recipe, TileIndex, Writer
 from tilepipe.io.location import Location
-from tilepipe.notices import notice
 
 _VRT = "mosaic.vrt"
 _SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")

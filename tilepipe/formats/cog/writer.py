@@ -25,6 +25,7 @@ from tilepipe.formats.reading import UNSEALED, Stored, sealed
 from tilepipe.formats.writer import TIFF_DEFLATE, Recipe, Span, TileIndex, Tiles
 from tilepipe.io.location import Location
 from tilepipe.kernels.pixels import predict_floats
+from tilepipe.kernels.quantize import to_stored
 
 _COMPRESSIONS = {"none": 1, "lzw": 5, "deflate": 8, "zstd": 50000}
 _SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3}
@@ -68,7 +69,7 @@ class CogWriter:
             )
 
     def encode(self, tile: Heights) -> bytes:
-        stored = self.surface.stored(tile)
+        stored = to_stored(self.surface, tile)
         if self.compression == "none":
             return framed(stored.tobytes())
         predicted = _predicted(stored).tobytes()

@@ -16,6 +16,7 @@ from tilepipe.config import Output
 from tilepipe.core import webmap
 from tilepipe.core.grid import Heights, Window, void
 from tilepipe.core.output_spec import Surface
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles import archive
 from tilepipe.formats.pmtiles.archive import Archive, Header
@@ -25,7 +26,7 @@ from tilepipe.formats.pmtiles.directory import Integers, directories, gzipped, t
 from tilepipe.formats.pmtiles.images import decode_image, encode_image
 from tilepipe.formats.pmtiles.layout import Layout, kinds_of, lay_out
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import Stored, in_parallel
+from tilepipe.formats.reading import Stored
 from tilepipe.formats.writer import Recipe, TileIndex, Tiles
 from tilepipe.io.location import Location
 

@@ -18,19 +18,13 @@ from numpy.typing import NDArray
 from tilepipe.commit.staging import read_if_there
 from tilepipe.core.grid import Heights, Window
 from tilepipe.core.output_spec import Surface
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import (
-    UNSEALED,
-    Stored,
-    as_heights,
-    in_parallel,
-    is_sealed,
-    sealed,
-    sound,
-)
+from tilepipe.formats.reading import UNSEALED, Stored, is_sealed, sealed, sound
 from tilepipe.formats.writer import Recipe, TileIndex, Tiles
 from tilepipe.io.location import Location
+from tilepipe.kernels.quantize import as_heights, to_stored
 
 _SHARD_TILES = 4  # a side
 _ABSENT = 2**64 - 1
@@ -56,7 +50,7 @@ class ZarrWriter:
         """Zarr holds any grid, in any CRS."""
 
     def encode(self, tile: Heights) -> bytes:
-        data = self.surface.stored(tile).tobytes()
+        data = to_stored(self.surface, tile).tobytes()
         if self.compression == "zstd":
             data = bytes(imagecodecs.zstd_encode(data, level=1))
         return _with_checksum(data)

@@ -13,7 +13,6 @@ from rasterio.io import DatasetReader
 from rasterio.session import DummySession
 
 from tilepipe.errors import TilepipeError
-from tilepipe.sources.raster import Raster
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 VERSION = rasterio.__gdal_version__
@@ -48,7 +47,7 @@ def opened(path: str, drivers: Sequence[str], variable: str = "") -> Iterator[Da
 
 
 @contextmanager
-def explained(raster: Raster) -> Iterator[None]:
+def explained(raster: object) -> Iterator[None]:
     try:
         yield
     except GDAL_ERRORS as error:

@@ -13,25 +13,16 @@ import rasterio
 from rasterio.session import DummySession
 
 from tilepipe.core.grid import NOWHERE, Heights, Window
-from tilepipe.io.gdal import RAW_DRIVERS
 from tilepipe.io.gdal.library import libgdal
-from tilepipe.sources.raster import Raster
 
 _AS_RASTER, _TO_READ = 2, 0  # as GDAL numbers them
 
 
-def can_map(raster: Raster) -> bool:
-    is_plain = raster.dtype == "float32" and not (raster.masked or raster.flipped)
-    return is_plain and raster.driver in RAW_DRIVERS
-
-
-def copy_mapped(raster: Raster, path: Path, window: Window, out: Heights) -> bool:
+def copy_mapped(path: Path, driver: str, whole: Window, window: Window, out: Heights) -> bool:
     """False, with nothing done, unless the file holds just what `out` is to."""
-    if not can_map(raster):
-        return False
     gdal, across, down = libgdal(), c_int(), c_int64()
     with rasterio.Env(session=DummySession()), ExitStack() as stack:
-        drivers = _listed(raster.driver)
+        drivers = _listed(driver)
         if not (dataset := c_void_p(gdal.GDALOpenEx(bytes(path), _AS_RASTER, drivers, None, None))):
             return False
         stack.callback(gdal.GDALClose, dataset)
@@ -45,7 +36,7 @@ def copy_mapped(raster: Raster, path: Path, window: Window, out: Heights) -> boo
         stack.callback(gdal.CPLVirtualMemFree, memory)
         size, address = gdal.CPLVirtualMemGetSize(memory), gdal.CPLVirtualMemGetAddr(memory)
         content = memoryview((c_char * size).from_address(address))
-        shape, strides = raster.grid.window.shape, (down.value, across.value)
+        shape, strides = whole.shape, (down.value, across.value)
         out[:] = np.ndarray(shape, np.float32, content, strides=strides)[window.slices(NOWHERE)]
     return True
 

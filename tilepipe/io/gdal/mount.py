@@ -17,9 +17,9 @@ from functools import cache
 
 from rasterio.env import GDALVersion
 
+from tilepipe.io.entries import Entry
 from tilepipe.io.gdal.library import libgdal
 from tilepipe.io.streams import ReadAt, SeekableFile
-from tilepipe.sources.raster import Entry
 
 _PREFIX = b"/vsitilepipe/"
 

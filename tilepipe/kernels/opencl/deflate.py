@@ -12,7 +12,8 @@ from tilepipe.core.grid import Heights, Window
 from tilepipe.kernels.interface import Encoded
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, Turn
-from tilepipe.kernels.pixels import clear_of, clearance, cut_tile, predict_floats
+from tilepipe.kernels.pixels import cut_tile, predict_floats
+from tilepipe.kernels.quantize import clear_of, clearance
 
 _TABLE_FIELDS, _STRIP_FIELDS = 2 * 286 + 2, 3  # as in deflate.cl
 _HEADER_BYTES = 256

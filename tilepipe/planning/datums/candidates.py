@@ -2,43 +2,12 @@
 
 import warnings
 from contextlib import suppress
-from functools import lru_cache
-from typing import NamedTuple
 
-from pyproj import CRS, Transformer
+from pyproj import CRS
 from pyproj.exceptions import ProjError
 from pyproj.transformer import AreaOfInterest, TransformerGroup
 
-from tilepipe.core.grid import Grid
-from tilepipe.errors import TilepipeError
-from tilepipe.model.grid_files import GridFile, transformer
-from tilepipe.planning.crs import horizontal
-from tilepipe.planning.datums.grid_search import GridShelf
-
-
-class Operation(NamedTuple):
-    pipeline: str  # easting first; empty if there is nothing to do
-    name: str
-    accuracy: float | None  # metres
-    grids: tuple[GridFile, ...] = ()
-
-    @property
-    def is_ballpark(self) -> bool:
-        return "ballpark" in self.name.lower()
-
-    def loaded(self, shelf: GridShelf) -> "Operation":
-        """With its grid files, which PROJ has opened."""
-        grids = shelf.files(self.pipeline)
-        try:
-            transformer(self.pipeline, grids)
-        except ProjError as error:
-            if not grids:
-                raise
-            raise TilepipeError(
-                f"target.grids: PROJ cannot read {' or '.join(grid.path for grid in grids)} as a "
-                "grid. Download it again."
-            ) from error
-        return self._replace(grids=grids)
+from tilepipe.model.operation import Operation
 
 
 def candidates(
@@ -56,26 +25,6 @@ def candidates(
         ]
         return ready, others
     return [], []
-
-
-def area(grid: Grid) -> AreaOfInterest | None:
-    """A grid's bounds in degrees."""
-    if (to_degrees := _to_degrees(grid.crs)) is None:
-        return None
-    west, south, east, north = to_degrees.transform_bounds(*grid.bounds)
-    if not south < north < float("inf"):
-        return None
-    if east - west >= 360:
-        west, east = -180, 180
-    else:
-        west, east = (west + 180) % 360 - 180, 180 - (180 - east) % 360
-    return AreaOfInterest(west, min(max(south, -90), 90), east, max(min(north, 90), -90))
-
-
-@lru_cache(maxsize=256)
-def _to_degrees(wkt: str) -> Transformer | None:
-    crs = horizontal(wkt)
-    return Transformer.from_crs(crs, crs.geodetic_crs, always_xy=True) if crs.geodetic_crs else None
 
 
 def _operation(pipeline: str, name: str, accuracy: float) -> Operation:

@@ -11,10 +11,12 @@ from pathlib import Path
 
 from pyproj import datadir
 from pyproj.datadir import get_user_data_dir  # type: ignore[attr-defined]
+from pyproj.exceptions import ProjError
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io.location import Location
-from tilepipe.model.grid_files import GridFile, grid_names, keep_copy
+from tilepipe.model.grid_files import GridFile, grid_names, keep_copy, transformer
+from tilepipe.model.operation import Operation
 
 
 class GridShelf:
@@ -46,6 +48,20 @@ class GridShelf:
                 path = location.url if fits_pipeline else keep_copy(digest, content)
                 self._found[name] = GridFile(name, digest, path)
         return tuple(self._found[name] for name in grid_names(pipeline) if name in self._found)
+
+    def load(self, operation: Operation) -> Operation:
+        """With its grid files, which PROJ has opened."""
+        grids = self.files(operation.pipeline)
+        try:
+            transformer(operation.pipeline, grids)
+        except ProjError as error:
+            if not grids:
+                raise
+            raise TilepipeError(
+                f"target.grids: PROJ cannot read {' or '.join(grid.path for grid in grids)} as a "
+                "grid. Download it again."
+            ) from error
+        return operation._replace(grids=grids)
 
     def _locate(self, name: str) -> Location | None:
         if supplied := self._supplied.get(_modern_name(name)):

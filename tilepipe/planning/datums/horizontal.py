@@ -10,11 +10,11 @@ from pyproj import Transformer
 from pyproj.exceptions import ProjError
 
 from tilepipe.core.grid import Floats
-from tilepipe.errors import TilepipeError
+from tilepipe.errors import TilepipeError, notice
 from tilepipe.model.grid_files import transformer
-from tilepipe.notices import notice
-from tilepipe.planning.crs import equivalent, horizontal, name_of
-from tilepipe.planning.datums.candidates import Operation, area, candidates
+from tilepipe.model.operation import Operation
+from tilepipe.planning.crs import area, equivalent, horizontal, name_of
+from tilepipe.planning.datums.candidates import candidates
 from tilepipe.planning.datums.grid_search import GridShelf, how_to_supply
 from tilepipe.planning.stitch import Mosaic
 
@@ -38,7 +38,7 @@ def choose_operation(mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Choic
     ready, others = candidates(source, target, area(mosaic.grid))
     ready = ready or candidates(source, target, None)[0]
     supplied = [op for op in others if shelf.supplies(op.pipeline) and not shelf.lacks(op.pipeline)]
-    usable = (op.loaded(shelf) for op in supplied + ready)
+    usable = (shelf.load(op) for op in supplied + ready)
     chosen = next((op for op in usable if not op.grids or _reaches(op, mosaic)), None)
     if chosen is None:
         raise TilepipeError(
@@ -117,7 +117,7 @@ def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> 
     if missing := shelf.lacks(matches[0].pipeline):
         raise TilepipeError(f"{mosaic}: its `operation` needs a grid. {how_to_supply(missing)}")
     try:
-        chosen = matches[0].loaded(shelf)
+        chosen = shelf.load(matches[0])
     except ProjError as error:
         raise TilepipeError(f"{mosaic}: PROJ cannot run its `operation`: {error}.") from error
     if chosen.grids and not _reaches(chosen, mosaic):

@@ -6,8 +6,9 @@ from tilepipe.core.output_spec import METRES
 from tilepipe.errors import TilepipeError
 from tilepipe.model.datum_shift import DatumShift
 from tilepipe.model.grid_files import transformer
-from tilepipe.planning.crs import horizontal
-from tilepipe.planning.datums.candidates import Operation, area, candidates
+from tilepipe.model.operation import Operation
+from tilepipe.planning.crs import area, horizontal
+from tilepipe.planning.datums.candidates import candidates
 from tilepipe.planning.datums.grid_search import GridShelf, how_to_supply
 from tilepipe.planning.heights import Wanted, vertical_of
 from tilepipe.planning.stitch import Mosaic
@@ -49,7 +50,7 @@ def choose_shift(
 
     x, y = mosaic.landmarks()
     tried = []
-    for operation in (op.loaded(shelf) for op in usable):
+    for operation in (shelf.load(op) for op in usable):
         convert = transformer(operation.pipeline, operation.grids).transform
         low, high = (convert(x, y, np.full_like(x, z))[2] for z in (0.0, _PROBE))
         reached = np.isfinite(low)

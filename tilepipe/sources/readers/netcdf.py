@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import BinaryIO
 
 from tilepipe.errors import TilepipeError
-from tilepipe.sources.raster import Entry
+from tilepipe.io.entries import Entry
 
 MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from tilepipe.errors import TilepipeError
+from tilepipe.io.entries import Entry, File
 from tilepipe.io.streams import damaged
-from tilepipe.sources.raster import Entry, File
 
 _SAMPLE_BYTES = {"Byte": 1, "Int8": 1, "Int16": 2, "UInt16": 2, "Float64": 8}
 

@@ -1,0 +1,76 @@
+"""Turn float32 heights into the values that an output stores, and back."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.core.grid import Heights
+from tilepipe.core.output_spec import Surface
+from tilepipe.errors import notice
+from tilepipe.kernels.pixels import survey
+
+_SLAB_ROWS = 256  # bounds what is held in float64
+_NODATA_CLEARANCE = 7e-7  # GDAL takes floats within about 5e-7 of nodata for nodata
+
+
+def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
+    """Floats between these two would be read as `nodata`. None if no height comes near it."""
+    if not abs(nodata) < 1e30:
+        return None
+    gap = max(abs(nodata) * _NODATA_CLEARANCE, 1e-30)
+    return np.float32(nodata - gap), np.float32(nodata + gap)
+
+
+def clear_of(nodata: float, heights: Heights) -> Heights:
+    """Move heights, in place, out of nodata's clearance."""
+    if limits := clearance(nodata):
+        heights[(heights > limits[0]) & (heights < limits[1])] = limits[0]
+    return heights
+
+
+def round_to_integers(heights: Heights, low: float, high: float, nodata: float) -> None:
+    """Round in place to whole numbers from `low` to `high`, none of them `nodata`."""
+    for top in range(0, len(heights), _SLAB_ROWS):
+        slab = heights[top : top + _SLAB_ROWS]
+        whole = np.floor(np.add(slab, 0.5, dtype=np.float64)).clip(low, high)  # exact in float64
+        whole[whole == nodata] = nodata + 1 if nodata == low else nodata - 1
+        slab[:] = whole
+
+
+def as_heights(stored: NDArray[Any], surface: Surface) -> Heights:
+    heights = stored.astype(np.float32)
+    heights[stored == stored.dtype.type(surface.nodata)] = np.nan
+    return heights
+
+
+def settle(surface: Surface, heights: Heights) -> Heights:
+    """Change heights, in place, to the values that will be stored. Voids stay NaN."""
+    if surface.dtype == "float32":
+        return clear_of(surface.nodata, heights)
+    limits = np.iinfo(surface.dtype)
+    _, lowest, highest = survey(heights)
+    if lowest < limits.min - 0.5 or highest >= limits.max + 0.5:
+        notice(
+            f"target.dtype: {surface.dtype} holds only {limits.min} to {limits.max}, so heights "
+            "beyond that are clamped. Choose a wider type, such as float32."
+        )
+    round_to_integers(heights, float(limits.min), float(limits.max), surface.nodata)
+    return heights
+
+
+def to_stored(surface: Surface, settled: Heights) -> NDArray[Any]:
+    """Settled heights in the stored type, with nodata for voids."""
+    if surface.dtype == "float32" and math.isnan(surface.nodata):
+        return settled
+    voids = np.isnan(settled)
+    if surface.dtype == "int32":  # float32 cannot tell the ends of this type from their neighbours
+        limits = np.iinfo(surface.dtype)
+        low, high = (
+            end + step * (end == surface.nodata)
+            for end, step in ((limits.min, 1), (limits.max, -1))
+        )
+        wide = np.clip(settled.astype(np.float64), low, high)
+        return np.where(voids, surface.nodata, wide).astype(surface.dtype)
+    return np.where(voids, np.float32(surface.nodata), settled).astype(surface.dtype, copy=False)

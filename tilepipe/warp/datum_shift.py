@@ -1,0 +1,75 @@
+"""Move warped heights to another vertical datum, by a lattice of PROJ's values in each block."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilepipe.core.grid import Floats, Heights, Window, to_world
+from tilepipe.errors import TilepipeError
+from tilepipe.model.datum_shift import DatumShift
+from tilepipe.model.grid_files import transformer
+from tilepipe.model.projection import Projection
+
+_STEPS = 32, 8  # pixels between nodes
+_TOLERANCE = 0.004  # metres
+
+
+def shift_heights(
+    shift: DatumShift, heights: Heights, block: Window, projection: Projection, name: str
+) -> None:
+    """Change the `heights` of one whole block, in place."""
+    valid = ~np.isnan(heights)
+    if not valid.any():
+        return
+    offsets, doubtful = _interpolated(shift, block, projection)
+    if (doubtful := doubtful & valid).any():
+        rows, cols = (np.argwhere(doubtful) + np.array([block.top, block.left])).astype(float).T
+        offsets[doubtful] = _at(shift, projection, cols, rows)
+    if np.isinf(offsets).any():
+        raise TilepipeError(
+            f"{name} has heights where {' and '.join(grid.name for grid in shift.grids)} has "
+            "no values, so they cannot be converted. Narrow `target.bounds`, or list a whole "
+            "grid that covers them in `target.grids`."
+        )
+    if shift.gain != 1:
+        heights *= np.float32(shift.gain)
+    heights += (offsets / shift.height_unit).astype(np.float32)
+
+
+def _interpolated(
+    shift: DatumShift, block: Window, projection: Projection
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Offsets from a lattice, and the pixels at which they may be too far out."""
+    for step in _STEPS:
+        # A node to spare on each side shows the bends within the outermost cells.
+        u, v = (step * np.arange(-1.0, n // step + 3) for n in (block.width, block.height))
+        nodes = _at(shift, projection, *np.meshgrid(block.left + u, block.top + v))
+        nodes[np.isinf(nodes)] = np.nan
+        # PROJ's surface has creases, where lines err by up to half a second difference.
+        bends = np.diff(nodes[1:-1], 2, axis=1), np.diff(nodes[:, 1:-1], 2, axis=0)
+        doubtful = ~((_worst_corner(bends[0]) + _worst_corner(bends[1])) / 2 <= _TOLERANCE)
+        if not doubtful.any():
+            break
+    across = _spread(nodes[1:-1, 1:-1].T, step)
+    pixels = block.slices(block)
+    return _spread(across.T, step)[pixels], doubtful.repeat(step, 0).repeat(step, 1)[pixels]
+
+
+def _at(shift: DatumShift, projection: Projection, cols: Floats, rows: Floats) -> Floats:
+    """Metres, at target pixels. NaN off the edge of the world; infinite beyond the grids."""
+    x, y = to_world(projection.source, *projection.to_source(cols + 0.5, rows + 0.5))
+    z = transformer(shift.pipeline, shift.grids).transform(x, y, np.zeros_like(x))[2]
+    offsets = np.where(np.isfinite(z), z * shift.pipeline_unit, np.inf)
+    return np.where(np.isnan(x), np.nan, offsets)
+
+
+def _worst_corner(nodes: Floats) -> Floats:
+    """The greatest magnitude at the corners of each cell."""
+    rows = np.maximum(np.abs(nodes[:-1]), np.abs(nodes[1:]))
+    return np.maximum(rows[:, :-1], rows[:, 1:])
+
+
+def _spread(nodes: Floats, step: int) -> Floats:
+    """`step` rows for each, on the way to the next."""
+    shares = (np.arange(step) / step)[:, None]
+    rows: Floats = nodes[:-1, None] + shares * np.diff(nodes, axis=0)[:, None]
+    return rows.reshape(-1, nodes.shape[1])
