@@ -25,7 +25,7 @@ SIDE, ZOOM = 900, 32
 
 def continent(folder, source):
     """What the client does to publish 58,081 chunks."""
-    surface = plan(job(source, crs=32632)).surface
+    surface = plan(job(source, crs=32632)).spec
     surface = replace(surface, grid=replace(surface.grid, width=241 * 2048, height=241 * 2048))
     outputs = ["a.tif", "a.zarr", {"path": "b.tif", "sheet_size": 32768}]
     for output in parse_config(job(source, outputs), folder).outputs:
@@ -36,7 +36,9 @@ def continent(folder, source):
             levels.append(tiles := np.zeros(len(rows), TILE))
             tiles["level"], tiles["row"], tiles["col"], tiles["size"] = level, rows, cols, 600_000
         parts = np.array_split(np.concatenate(levels), 241**2)
-        recipes = list(writer.recipes(TileIndex([(str(n), p) for n, p in enumerate(parts)]), "f"))
+        recipes = list(
+            writer.file_layouts(TileIndex([(str(n), p) for n, p in enumerate(parts)]), "f")
+        )
         print(
             f"{output.path.rpartition('/')[2]}: {len(recipes)} files planned in "
             f"{time.process_time() - began:.1f} CPU-s; the process has peaked at "

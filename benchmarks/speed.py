@@ -56,7 +56,7 @@ _LOOPBACK_S3 = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 _REPORTED = "phase_seconds", "stage_seconds", "device_use"
-_MOST_SIZE = 1.08  # of the baseline's file
+_MAX_SIZE = 1.08  # of the baseline's file
 
 
 @contextmanager
@@ -179,7 +179,7 @@ def compare(ours, baseline):
     }
     heading = {"job": ours["job"], "baseline": baseline["contender"]}
     print(json.dumps(heading | {key: round(each, 3) for key, each in ratios.items()}), flush=True)
-    assert ratios["times the size"] <= _MOST_SIZE, "our file is too large"
+    assert ratios["times the size"] <= _MAX_SIZE, "our file is too large"
 
 
 def _can_run(contender):

@@ -47,21 +47,21 @@ def opencl():
 
 
 @pytest.fixture(scope="session")
-def bench():
-    from tilepipe.devices.backend_pool import Bench
+def backend_pool():
+    from tilepipe.devices.backend_pool import BackendPool
 
-    bench = Bench()
-    yield bench
-    bench.close()
+    backend_pool = BackendPool()
+    yield backend_pool
+    backend_pool.close()
 
 
 @pytest.fixture(params=["cpu", "opencl"])
-def backend(request, bench):
+def backend(request, backend_pool):
     from tilepipe.core.methods import Method
 
     if request.param == "opencl":
         request.getfixturevalue("opencl")
-    return bench.backend(request.param, Method.NEAREST)
+    return backend_pool.backend(request.param, Method.NEAREST)
 
 
 @pytest.fixture(scope="session")

@@ -40,9 +40,9 @@ def run(
 
 def plan(config: AnyConfig) -> dict[str, Any]:
     """What `run` would do, from headers alone, as `tilepipe plan --json` prints it."""
-    from tilepipe.explain.plan_summary import look_ahead
+    from tilepipe.explain.plan_summary import summarize_plan
 
-    return look_ahead(_job(config)).as_json()
+    return summarize_plan(_job(config)).as_json()
 
 
 def open(config: AnyConfig) -> DataArray:
@@ -50,10 +50,10 @@ def open(config: AnyConfig) -> DataArray:
 
     Voids are NaN. Nothing is written, so the config needs no `outputs`.
     """
-    from tilepipe.errors import listening
+    from tilepipe.errors import collect_notices
     from tilepipe.lazy_array import lazy_mosaic
 
-    with listening() as notices:
+    with collect_notices() as notices:
         mosaic = lazy_mosaic(_job(config, needs_outputs=False))
     _warn(notices)
     return mosaic

@@ -28,25 +28,25 @@ def before_start() -> Iterator[None]:
         raise Refused(str(error)) from error
 
 
-class Damaged(TilepipeError):
+class DamagedStaging(TilepipeError):
     """Staged work failed its checksum, and has been removed."""
 
 
-_heard: ContextVar[list[str]] = ContextVar("heard")
+_notices: ContextVar[list[str]] = ContextVar("heard")
 
 
 @contextmanager
-def listening() -> Iterator[list[str]]:
+def collect_notices() -> Iterator[list[str]]:
     """Collect this thread's notices, each once."""
-    heard: list[str] = []
-    token = _heard.set(heard)
+    notices: list[str] = []
+    token = _notices.set(notices)
     try:
-        yield heard
+        yield notices
     finally:
-        _heard.reset(token)
+        _notices.reset(token)
 
 
 def notice(text: str) -> None:
     """Like an error's message, it names the file or key, the cause and the remedy."""
-    if (heard := _heard.get(None)) is not None and text not in heard:
-        heard.append(text)
+    if (notices := _notices.get(None)) is not None and text not in notices:
+        notices.append(text)

@@ -15,14 +15,14 @@ from xarray import DataArray
 from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Grid, Heights, void
-from tilepipe.errors import Refused, before_start, listening
+from tilepipe.errors import Refused, before_start, collect_notices
 from tilepipe.io.scratch import Scratch
-from tilepipe.model.plan import Chunk, Plan, Recipe
+from tilepipe.model.plan import Chunk, Plan, WarpSpec
 from tilepipe.planning.planner import make_plan
 from tilepipe.sources.read import read_window
 from tilepipe.warp.chunk import warp_chunk
 
-_MOST_CHUNKS = 1 << 20  # each is a task, void or not
+_MAX_CHUNKS = 1 << 20  # each is a task, void or not
 
 _scratches: dict[str | None, Scratch] = {}  # by parent folder
 _scratches_lock = threading.Lock()
@@ -32,19 +32,19 @@ def lazy_mosaic(config: Config) -> DataArray:
     run = config.run
     with before_start():
         plan = make_plan(config, _scratch(None if run.scheduler else run.scratch))
-    surface = plan.surface
+    spec = plan.spec
     mosaic = DataArray(
         _blocks(plan, run.chunk_size, run.scratch),
         dims=("y", "x"),
-        coords=_coordinates(surface.grid),
+        coords=_coordinates(spec.grid),
         name="elevation",
-        attrs={"units": surface.units} if surface.units else {},
+        attrs={"units": spec.units} if spec.units else {},
     )
     # How xarray and rioxarray will store it, should they be asked to.
     mosaic.encoding = {
         "grid_mapping": "spatial_ref",
-        "dtype": surface.dtype,
-        "_FillValue": np.dtype(surface.dtype).type(surface.nodata),
+        "dtype": spec.dtype,
+        "_FillValue": np.dtype(spec.dtype).type(spec.nodata),
     }
     return mosaic
 
@@ -53,7 +53,7 @@ def lazy_mosaic(config: Config) -> DataArray:
 class _Warp:
     """On the CPU: a driver that hangs would take the user's own process with it."""
 
-    recipe: Recipe
+    warp_spec: WarpSpec
     chunk: Chunk
     scratch_parent: str | None
 
@@ -61,22 +61,22 @@ class _Warp:
         from tilepipe.kernels.cpu.backend import CpuBackend
 
         chunk, read = self.chunk, partial(read_window, _scratch(self.scratch_parent))
-        with listening() as notices:
-            heights, _ = warp_chunk(self.recipe, chunk.square, chunk.layers, CpuBackend(), read)
+        with collect_notices() as notices:
+            heights, _ = warp_chunk(self.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
         for text in notices:
             warnings.warn(text, stacklevel=1)
         return heights.copy()  # out of the back end's pool
 
 
 def _blocks(plan: Plan, size: int, scratch_parent: str | None) -> dask.array.Array:
-    whole = plan.surface.grid.window
-    if (count := whole.coarsened(size).pixels) > _MOST_CHUNKS:
+    whole = plan.spec.grid.window
+    if (count := whole.coarsened(size).pixels) > _MAX_CHUNKS:
         raise Refused(
-            f"target: it has {count:,} chunks, and `tilepipe.open` takes {_MOST_CHUNKS:,} at most. "
+            f"target: it has {count:,} chunks, and `tilepipe.open` takes {_MAX_CHUNKS:,} at most. "
             "Narrow `target.bounds`, or raise `run.chunk_size`."
         )
     name = f"tilepipe-{fingerprint(plan.fingerprint, size)}"
-    warps = {chunk.square: _Warp(plan.recipe, chunk, scratch_parent) for chunk in plan.chunks}
+    warps = {chunk.square: _Warp(plan.warp_spec, chunk, scratch_parent) for chunk in plan.chunks}
     tasks = {
         (name, square.top // size, square.left // size): (
             warps.get(square) or partial(void, (square & whole).shape),

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.config import Config
-from tilepipe.errors import Damaged, before_start
-from tilepipe.execution.prefetch import HeadStart
+from tilepipe.errors import DamagedStaging, before_start
+from tilepipe.execution.prefetch import Prefetcher
 from tilepipe.execution.progress import Progress
 from tilepipe.execution.usage import Usage
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from tilepipe.execution.prepare import Work
+    from tilepipe.execution.prepare import PreparedJob
     from tilepipe.execution.report import Report
 
 _REDOING = "Some staged work was damaged. Redoing it."
@@ -35,30 +35,32 @@ def run_job(
         config = config.model_copy(update={"run": run})
     usage = Usage()  # one for both tries, so that a quarantine holds
     try:
-        work = _try(config, overwrite, progress, usage, client)
-    except Damaged:
+        job = _attempt(config, overwrite, progress, usage, client)
+    except DamagedStaging:
         progress.warn(_REDOING)
-        work = _try(config, overwrite, progress, usage, client)
-        work.warnings.insert(0, _REDOING)
+        job = _attempt(config, overwrite, progress, usage, client)
+        job.warnings.insert(0, _REDOING)
     from tilepipe.execution.report import make_report
 
     for line in usage.summary():
         progress.say(line)
     seconds = time.monotonic() - began
-    report = make_report(work.plan, work.tally, work.outputs, usage.stages, work.warnings, seconds)
+    report = make_report(
+        job.plan, job.chunk_stats, job.outputs, usage.stages, job.warnings, seconds
+    )
     return report | usage.report()
 
 
-def _try(
+def _attempt(
     config: Config, overwrite: bool, progress: Progress, usage: Usage, client: "Client | None"
-) -> "Work":
+) -> "PreparedJob":
     with ExitStack() as stack:
         processes = WorkerProcesses(config)
         stack.callback(processes.stop)
         stack.callback(progress.end)
-        head_start = None
+        prefetcher = None
         if not config.run.scheduler:
-            head_start = stack.enter_context(closing(HeadStart(config.run)))
+            prefetcher = stack.enter_context(closing(Prefetcher(config.run)))
         from tilepipe.execution.dispatch import first_to_unpack
         from tilepipe.execution.prepare import prepare
         from tilepipe.execution.report import introduction
@@ -68,16 +70,16 @@ def _try(
         with before_start():
             parent = None if config.run.scheduler else config.run.scratch
             scratch = stack.enter_context(closing(Scratch(parent, name)))
-            work = stack.enter_context(prepare(config, scratch, overwrite))
-        progress.say(introduction(work.plan))
-        for warning in work.warnings:
+            job = stack.enter_context(prepare(config, scratch, overwrite))
+        progress.say(introduction(job.plan))
+        for warning in job.warnings:
             progress.warn(warning)
 
-        if work.ledgers:
-            if head_start:
-                stack.callback(head_start.close)  # before the scratch is removed
-                head_start.unpack(first_to_unpack(work.chunks, head_start.threads), scratch)
+        if job.ledgers:
+            if prefetcher:
+                stack.callback(prefetcher.close)  # before the scratch is removed
+                prefetcher.unpack(first_to_unpack(job.chunks, prefetcher.threads), scratch)
             from tilepipe.cluster.execute import execute
 
-            execute(config, name, work, processes, progress, usage, client)
-    return work
+            execute(config, name, job, processes, progress, usage, client)
+    return job

@@ -25,7 +25,7 @@ def test_each_device_is_tested_and_timed(tmp_path, opencl):
     path = os.pathsep.join([with_driver(tmp_path), str(Path(__file__).parents[2])])
     ended = command("devices", "--json", env=os.environ | {"PYTHONPATH": path})
     first, cpu = json.loads(ended.stdout)["devices"]
-    assert (first["name"], cpu["kind"]) == (opencl.unit.name, "cpu")
+    assert (first["name"], cpu["kind"]) == (opencl.device_id.name, "cpu")
     assert opencl.handle.driver_version in first["driver"]
     assert first["fault"] is cpu["fault"] is None
     assert min(first["pixels_per_second"], cpu["pixels_per_second"]) > 0

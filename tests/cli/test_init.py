@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from tests.support.jobs import command, job, warp
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe import plan
-from tilepipe.cli.init_config import starter_config
+from tilepipe.cli.init_config import init_config
 from tilepipe.config import load_config
 from tilepipe.config.schema import json_schema
 from tilepipe.errors import TilepipeError
@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def started(folder, *places, crs=None, source_crs=None):
-    text = starter_config([str(place) for place in places], folder, crs, source_crs)
+    text = init_config([str(place) for place in places], folder, crs, source_crs)
     (folder / "config.yaml").write_text(text)
     return folder / "config.yaml"
 

@@ -23,11 +23,11 @@ from tilepipe.cli import network_options
 from tilepipe.cli.commands import certificates
 from tilepipe.cluster import executor, network, services
 from tilepipe.cluster.device_plugin import Installer
-from tilepipe.cluster.path_checks import check_reach, samples
-from tilepipe.cluster.quarantine import remembered
+from tilepipe.cluster.path_checks import check_paths, sample_sources
+from tilepipe.cluster.quarantine import quarantined_faults
 from tilepipe.cluster.workers.settings import start_worker
 from tilepipe.config import parse_config
-from tilepipe.devices.backend_pool import Bench
+from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.errors import Refused, TilepipeError
 from tilepipe.execution import tasks
 from tilepipe.execution.progress import Progress
@@ -123,14 +123,14 @@ def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch
 
 def test_tasks_that_run_twice_change_nothing(tmp_path, source, monkeypatch):
     run(tmp_path, job(source, "once.tif", {"chunk_size": 512}))
-    perform = tasks.Assignment.__call__
+    perform = tasks.TaskWrapper.__call__
 
     def twice(assignment):
         first = perform(assignment)
         perform(assignment)
         return first
 
-    monkeypatch.setattr(tasks.Assignment, "__call__", twice)
+    monkeypatch.setattr(tasks.TaskWrapper, "__call__", twice)
     run(tmp_path, job(source, "twice.tif", {"chunk_size": 512}))
     assert (tmp_path / "twice.tif").read_bytes() == (tmp_path / "once.tif").read_bytes()
 
@@ -191,16 +191,16 @@ def test_the_scheduler_remembers_a_device_that_hung_a_plain_dask_worker(
                 assert first.wait(120) == 1
             with cluster.worker(tmp_path / "second", *flags, **plain):
                 assert [each["kind"] for each in report.result()["devices"]] == ["cpu"]
-        [fault] = remembered(cluster.client)
+        [fault] = quarantined_faults(cluster.client)
         assert "no answer in 2 s" in fault.reason
     finally:
         cluster.client.set_metadata(["tilepipe-quarantine"], {})
 
 
 def test_each_device_gets_a_worker_and_a_cpu_worker_shares_the_job(
-    tmp_path, source, cluster, bench, opencl
+    tmp_path, source, cluster, backend_pool, opencl
 ):
-    devices = len(bench.devices("opencl"))
+    devices = len(backend_pool.devices("opencl"))
     blind = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
     gpus = bad_driver.for_workers(tmp_path, ("passes_for_a_gpu",))
     cluster.wait_for(0)
@@ -242,27 +242,29 @@ def test_a_worker_without_the_certificate_is_told_so(tmp_path, cluster, monkeypa
         (cluster.address.replace("tls", "tcp"), Security()),
     ):
         with pytest.raises(Refused, match="turned this worker away"):
-            asyncio.run(services._knock(address, security))
-    monkeypatch.setattr(services, "_KNOCK_SECONDS", 0.1)
-    asyncio.run(services._knock(f"tcp://127.0.0.1:{free_port()}", Security()))  # it may be late
+            asyncio.run(services._probe_scheduler(address, security))
+    monkeypatch.setattr(services, "_PROBE_SECONDS", 0.1)
+    asyncio.run(
+        services._probe_scheduler(f"tcp://127.0.0.1:{free_port()}", Security())
+    )  # it may be late
 
 
 def test_a_worker_looks_for_a_web_source_with_its_signature(tmp_path, source):
     with site(tmp_path, signature="sig=hush") as server:
-        files = samples(plan(job(f"{server.url}/hills.zip?sig=hush")).chunks)
-        check_reach(files, [])
+        files = sample_sources(plan(job(f"{server.url}/hills.zip?sig=hush")).chunks)
+        check_paths(files, [])
         source.unlink()
         with pytest.raises(TilepipeError, match="404") as refused:
-            check_reach(files, [])
+            check_paths(files, [])
     assert "hush" not in f"{refused.value} {files}"
 
 
 def test_a_worker_with_its_own_copy_of_a_source_is_found_out_before_it_reads(source):
-    files = samples(plan(job(source)).chunks)
-    check_reach(files, [])
+    files = sample_sources(plan(job(source)).chunks)
+    check_paths(files, [])
     os.utime(source, (0, 0))
     with pytest.raises(TilepipeError, match="a copy of the client's"):
-        check_reach(files, [])
+        check_paths(files, [])
 
 
 def test_a_worker_keeps_its_own_plugin_and_listens_only_towards_its_scheduler():
@@ -273,15 +275,15 @@ def test_a_worker_keeps_its_own_plugin_and_listens_only_towards_its_scheduler():
             Client(scheduler.address, asynchronous=True, set_as_default=False) as client,
         ):
             settings = {"scheduler": scheduler.address, "threads": 1, "memory": 0, "host": None}
-            benches = Bench(), Bench()
-            async with await start_worker(settings, benches[0]) as early:
+            pools = BackendPool(), BackendPool()
+            async with await start_worker(settings, pools[0]) as early:
                 await client.register_plugin(Installer())
                 async with (
-                    await start_worker(settings, benches[1]) as late,
+                    await start_worker(settings, pools[1]) as late,
                     Worker(scheduler.address, **here) as plain,
                 ):
-                    assert early.plugins["tilepipe"].bench is benches[0]
-                    assert late.plugins["tilepipe"].bench is benches[1]
+                    assert early.plugins["tilepipe"].backend_pool is pools[0]
+                    assert late.plugins["tilepipe"].backend_pool is pools[1]
                     assert plain.periodic_callbacks["tilepipe"].is_running()  # its watchdog
                     assert early.listener.get_host_port()[0] == "127.0.0.1"
 

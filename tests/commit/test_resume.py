@@ -15,7 +15,7 @@ from tests.support.proxy import faulty
 from tests.support.rasters import read_tiff
 from tests.support.servers import wait_until
 from tilepipe.commit import publish
-from tilepipe.commit.staging import Seed, Staging
+from tilepipe.commit.staging import OverviewInput, Staging
 from tilepipe.core.grid import Window
 from tilepipe.errors import Refused, TilepipeError
 from tilepipe.formats.writer import Span
@@ -139,7 +139,7 @@ def test_staged_format_1_is_still_read(tmp_path):
     _, part, notes = staging.committed()["f00d"]
     fields = dict(zip(part.tiles.dtype.names, part.tiles.item(), strict=True))
     assert fields == {"level": 1, "row": 2, "col": 3, "start": 0, "size": 4, "crc": 9}
-    assert part.seed == Seed(Window(0, 0, 1, 1), Span("0_0_512-ab", 4, 4, 5))
+    assert part.overview_input == OverviewInput(Window(0, 0, 1, 1), Span("0_0_512-ab", 4, 4, 5))
     assert notes == {"valid": 7}
 
     path.write_bytes(b"2" + path.read_bytes()[1:])

@@ -15,7 +15,7 @@ from tests.support.rasters import hills, write_raster
 from tests.support.servers import running
 from tests.support.tools import need
 from tilepipe.core.methods import Method
-from tilepipe.devices.lock import DeviceLock, take_seat
+from tilepipe.devices.lock import DeviceLock, reserve_device
 from tilepipe.sources import read
 
 ROOT = Path(__file__).parents[2]
@@ -25,9 +25,9 @@ def test_each_worker_gets_its_own_device_until_they_run_out(tmp_path):
     devices = [f"{tmp_path} a", f"{tmp_path} b"]
     with ExitStack() as staying:
         with ExitStack() as leaving:
-            assert take_seat(devices, leaving) == 0
-            assert [take_seat(devices, staying) for _ in range(3)] == [1, 0, 1]
-        assert take_seat(devices, staying) == 0
+            assert reserve_device(devices, leaving) == 0
+            assert [reserve_device(devices, staying) for _ in range(3)] == [1, 0, 1]
+        assert reserve_device(devices, staying) == 0
 
 
 def test_the_lock_holds_between_processes_and_dies_with_its_holder(tmp_path):
@@ -65,11 +65,11 @@ def test_sources_are_read_outside_the_lock(tmp_path, opencl, monkeypatch):
     assert events == ["read", "lock", "unlock"] * 2
 
 
-def test_kernels_build_with_no_warning_about_our_code(opencl, bench):
+def test_kernels_build_with_no_warning_about_our_code(opencl, backend_pool):
     import pyopencl as cl
 
     for method in Method:
-        kernel = bench.backend("opencl", method).kernels(method)["warp_mesh"]
+        kernel = backend_pool.backend("opencl", method).kernels(method)["warp_mesh"]
         log = kernel.program.get_build_info(kernel.context.devices[0], cl.program_build_info.LOG)
         # NVIDIA says this of every kernel, whatever is in it.
         assert not [

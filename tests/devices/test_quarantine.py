@@ -11,11 +11,11 @@ from tests.support import bad_driver, oracle
 from tests.support.jobs import command, job, plan, run, warp, write_config
 from tests.support.rasters import assert_same_bits, hills, open_zarr, read_tiff, write_raster
 from tilepipe.commit.ledger import Ledger
-from tilepipe.commit.staging import Part, Staging
+from tilepipe.commit.staging import StagedNode, Staging
 from tilepipe.config import parse_config
 from tilepipe.core.methods import Method
 from tilepipe.devices import checks, reference
-from tilepipe.devices.backend_pool import Bench
+from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.devices.faults import DeviceFailed, Fault
 from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import TILE
@@ -38,9 +38,9 @@ def patch(monkeypatch, opencl):
 
 @pytest.fixture
 def new_bench():
-    bench = Bench()
-    yield bench
-    bench.close()
+    backend_pool = BackendPool()
+    yield backend_pool
+    backend_pool.close()
 
 
 @pytest.fixture
@@ -117,9 +117,9 @@ def test_a_second_device_takes_over_from_the_first(new_bench, opencl):
     if len(new_bench.devices("opencl")) < 2:
         pytest.skip("this machine has one device")
     first = new_bench.backend("opencl", Method.BILINEAR)
-    new_bench.shun([Fault(*first.unit, "another worker saw it fail.")])
+    new_bench.quarantine([Fault(*first.device_id, "another worker saw it fail.")])
     second = new_bench.backend("opencl", Method.BILINEAR)
-    assert second.unit != first.unit
+    assert second.device_id != first.device_id
 
 
 def assert_as_on_the_cpu(tmp_path, source):
@@ -180,20 +180,22 @@ def test_the_cpu_takes_over_from_a_driver_that_stops(tmp_path, source, driver, c
     assert report["devices"] == [{"name": "CPU", "kind": "cpu", "chunks": 6}]
 
 
-def test_a_worker_killed_in_the_lock_does_not_block_the_next(tmp_path, source, driver, bench):
+def test_a_worker_killed_in_the_lock_does_not_block_the_next(
+    tmp_path, source, driver, backend_pool
+):
     driver(("stops_in", "finish", "SIGKILL", 3, str(tmp_path / "killed")))
     report = run(tmp_path, job(source, run=OPENCL))
     assert (tmp_path / "killed").exists()
     assert report["quarantined"] == []
     assert [(each["kind"], each["chunks"]) for each in report["devices"]] == [("opencl", 6)]
-    undisturbed, _ = warp(job(source), bench.backend("opencl", Method.BILINEAR))
+    undisturbed, _ = warp(job(source), backend_pool.backend("opencl", Method.BILINEAR))
     assert_same_bits(read_tiff(tmp_path / "out.tif"), undisturbed)
 
 
 def test_revoking_a_chunk_revokes_the_overviews_above_it(tmp_path, source):
     config = job(source, tmp_path / "out.tif", {"chunk_size": 512}, resolution=10)
     planned = plan(config)
-    writer = make_writer(parse_config(config).outputs[0], planned.surface)
+    writer = make_writer(parse_config(config).outputs[0], planned.spec)
     Staging.beside(writer.location).create(b"")
     squares = [chunk.square for chunk in planned.chunks]
     leaves = {writer.pyramid.leaf(square): str(square) for square in squares}
@@ -202,10 +204,12 @@ def test_revoking_a_chunk_revokes_the_overviews_above_it(tmp_path, source):
         """Returns the levels of the overviews that had to be made."""
         levels = []
         for node in nodes:
-            ledger.commit(node, leaves[node], Part(attempt, np.array([], TILE), None), {})
-        while ledger.due:
-            levels.append((node := ledger.due.popleft()).level)
-            ledger.commit(node, ledger.inputs(node), Part(attempt, np.array([], TILE), None), {})
+            ledger.commit(node, leaves[node], StagedNode(attempt, np.array([], TILE), None), {})
+        while ledger.ready_overviews:
+            levels.append((node := ledger.ready_overviews.popleft()).level)
+            ledger.commit(
+                node, ledger.inputs(node), StagedNode(attempt, np.array([], TILE), None), {}
+            )
         assert ledger.complete
         return levels
 

@@ -13,7 +13,7 @@ from tilepipe.config import parse_config
 from tilepipe.errors import Refused
 from tilepipe.execution.progress import Progress
 from tilepipe.explain.plan_map import plan_map
-from tilepipe.explain.plan_summary import look_ahead
+from tilepipe.explain.plan_summary import summarize_plan
 from tilepipe.explain.plan_text import as_text
 from tilepipe.runner import run_job
 
@@ -54,7 +54,7 @@ def test_a_missing_tile_is_told_and_drawn_and_nothing_else_is_written(tmp_path):
 
 def test_a_source_on_the_date_line_is_drawn_at_both_ends(tmp_path):
     source = write_raster(tmp_path / "a.tif", hills(40, 40), north_up(160, 20, 1))
-    outlook = look_ahead(parse_config(job(source, crs=4326, bounds=[-180, -90, 180, 90])))
+    outlook = summarize_plan(parse_config(job(source, crs=4326, bounds=[-180, -90, 180, 90])))
     picture = np.asarray(plan_map(outlook.plan, outlook.to_do)).astype(int)
     equator = picture[len(picture) // 2 + 20]
     is_source = equator[:, 2] > equator[:, 0] + 40

@@ -8,7 +8,7 @@ from tests.support.jobs import command, job, run
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe.cli.commands.preview import preview
 from tilepipe.errors import Refused
-from tilepipe.explain.thumbnail import glimpse
+from tilepipe.explain.thumbnail import read_thumbnail
 from tilepipe.io.location import Location
 
 NAMES = "dem.tif", "dem.zarr", "sheets.tif"
@@ -26,7 +26,7 @@ def outputs(tmp_path_factory):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_reads_an_overview(outputs, name):
-    seen = glimpse(Location(str(outputs / name)), 500)
+    seen = read_thumbnail(Location(str(outputs / name)), 500)
     assert_same_bits(seen.heights, read_tiff(outputs / "dem.tif", level=1))
 
 

@@ -145,7 +145,7 @@ def test_the_default_zoom_is_the_first_as_fine_as_the_finest_source(
         write_raster(tmp_path / f"{n}.tif", hills(50, 50), north_up(1e6, 5e6, n * step), 3857)
         for n in (5, 1)
     ]
-    grid = plan(job(sources, {"path": "/out.pmtiles", "tile_size": tile_size})).surface.grid
+    grid = plan(job(sources, {"path": "/out.pmtiles", "tile_size": tile_size})).spec.grid
     assert grid.transform.a == pytest.approx(WORLD / tile_size / 2**zoom, rel=1e-12)
 
 
@@ -153,7 +153,7 @@ def test_the_default_zoom_is_the_first_as_fine_as_the_finest_source(
 def test_bounds_of_a_tile_to_the_centimetre_give_that_tile(source, fineness):
     box = QUAD.xy_bounds(QUAD.tile(0.1, 43, 10))
     config = job(source, "/out.pmtiles", bounds=[round(edge, 2) for edge in box], **fineness)
-    assert plan(config).surface.grid.bounds == pytest.approx(box, abs=1e-6)
+    assert plan(config).spec.grid.bounds == pytest.approx(box, abs=1e-6)
 
 
 def test_zoom_puts_a_cog_on_the_grid_up_to_the_edge_of_the_map(tmp_path):

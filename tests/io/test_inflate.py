@@ -14,7 +14,7 @@ from tests.support.rasters import hills, write_raster, write_zip
 from tilepipe.config import Run
 from tilepipe.errors import TilepipeError
 from tilepipe.execution import prefetch
-from tilepipe.execution.prefetch import HeadStart
+from tilepipe.execution.prefetch import Prefetcher
 from tilepipe.io import inflate, streams
 from tilepipe.io.scratch import Scratch
 from tilepipe.sources.unpack import on_disk, unpack
@@ -26,7 +26,7 @@ SEGMENT = 300_000
 def small_segments(monkeypatch):
     for module in (inflate, streams):
         monkeypatch.setattr(module, "SEGMENT", SEGMENT)
-        monkeypatch.setattr(module, "MOST_OUT", 5 * SEGMENT)
+        monkeypatch.setattr(module, "MAX_OUT", 5 * SEGMENT)
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_members_share_the_spare_cores_and_damage_is_found(tmp_path, archives, d
 def test_a_large_machine_unpacks_in_a_process_of_its_own(tmp_path, archives, monkeypatch):
     monkeypatch.setattr(prefetch, "usable_cores", lambda: 16)
     rasters = plan(job(archives)).chunks[0].rasters
-    with closing(Scratch(str(tmp_path), "run")) as scratch, closing(HeadStart(Run())) as start:
+    with closing(Scratch(str(tmp_path), "run")) as scratch, closing(Prefetcher(Run())) as start:
         start.unpack(rasters, scratch)
         assert start._process.wait() == 0
         assert all(scratch.has(raster.key) for raster in rasters)

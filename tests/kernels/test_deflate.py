@@ -13,12 +13,12 @@ from rio_cogeo.cogeo import cog_validate
 from tests.support.jobs import job, run
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster
 from tilepipe.core.grid import Window
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.opencl.context import Context, DeviceError, Turn
+from tilepipe.kernels.opencl.context import Context, DeviceError, LockedQueue
 from tilepipe.kernels.opencl.deflate import Deflater
-from tilepipe.kernels.quantize import settle
+from tilepipe.kernels.quantize import quantize
 
 SHAPE = 512, 512
 
@@ -103,11 +103,11 @@ def test_overviews_have_the_bits_that_a_cpu_gives_them(deflater, seed, nodata):
     plain = random.choice([-3, -1, -0.0, 0.0, 1], shape)
     heights = np.where(np.arange(shape[1]) < 100, rough, plain).astype("f4")
     heights[random.random(shape) < 0.3] = np.nan
-    settled = partial(settle, Surface(None, "float32", nodata))
+    quantized = partial(quantize, OutputSpec(None, "float32", nodata))
     for tiled in (1, 3):
-        levels = at(settled(heights), *random.integers(0, 100, 2).tolist(), tiled)
-        *_, on_the_cpu = levels.arrays(settled)
-        on_the_device = deflater.encode(levels, nodata).seed
+        levels = at(quantized(heights), *random.integers(0, 100, 2).tolist(), tiled)
+        *_, on_the_cpu = levels.arrays(quantized)
+        on_the_device = deflater.encode(levels, nodata).coarsest
         assert_same_bits(
             *(np.nan_to_num(it, nan=7).view("u4") for it in (on_the_device, on_the_cpu))
         )
@@ -134,20 +134,20 @@ def test_gdal_reads_a_cog_that_the_device_encoded(tmp_path, deflater, monkeypatc
 
 @pytest.mark.parametrize("lost", ["halve", "count_strips", "lay_out", "write_strips"])
 def test_a_kernel_that_never_ran_is_noticed(deflater, monkeypatch, lost):
-    launch = Turn.launch
+    launch = LockedQueue.launch
 
     def forgetful(turn, kernel, *arguments):
         if kernel.function_name != lost:
             launch(turn, kernel, *arguments)
 
-    monkeypatch.setattr(Turn, "launch", forgetful)
+    monkeypatch.setattr(LockedQueue, "launch", forgetful)
     with pytest.raises(DeviceError):
         deflater.encode(at(hills(*SHAPE), tiled=2), np.nan)
 
 
 @pytest.mark.parametrize(("kind", "words"), [("u1", "encoded a tile"), ("f4", "made an overview")])
 def test_wrong_bytes_fail_the_self_test_and_the_spot_check(deflater, monkeypatch, kind, words):
-    download = Turn.download
+    download = LockedQueue.download
 
     def flipping(turn, buffer, into, *offset):
         download(turn, buffer, into, *offset)
@@ -155,7 +155,7 @@ def test_wrong_bytes_fail_the_self_test_and_the_spot_check(deflater, monkeypatch
         if into.dtype == kind:
             into[slice(1000, 1001) if kind == "u1" else ...] += 1
 
-    monkeypatch.setattr(Turn, "download", flipping)
+    monkeypatch.setattr(LockedQueue, "download", flipping)
     fresh = Deflater(deflater._context)
     for use in (fresh.self_test, lambda: fresh.encode(at(hills(*SHAPE)), np.nan)):
         with pytest.raises(DeviceError, match=f"{words} wrongly"):

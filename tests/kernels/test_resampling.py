@@ -89,7 +89,7 @@ def test_heights_agree_with_gdal(data, name, method, backend):
 @pytest.mark.parametrize("name", CASES)
 def test_the_cases_cover_both_paths(data, name):
     planned = plan(case(data, name, "lanczos")[0])
-    positions = locate(planned.layers[0], planned.surface.grid.window, Method.LANCZOS)
+    positions = locate(planned.layers[0], planned.spec.grid.window, Method.LANCZOS)
     assert isinstance(positions, Axes if CASES[name][4] else Mesh)
 
 
@@ -166,7 +166,7 @@ def test_mesh_positions_are_right_to_a_thousandth(tmp_path, source_crs, transfor
     profile = {"width": 9000, "height": 9000, "count": 1, "dtype": "int16", "sparse_ok": True}
     rasterio.open(path, "w", crs=f"EPSG:{source_crs}", transform=transform, **profile).close()
     planned = plan(job(path, crs=crs, resolution=resolution))
-    grid = planned.surface.grid
+    grid = planned.spec.grid
     block = Window(0, 0, 512, 512) & grid.window
     mesh = locate(planned.layers[0], block, Method.BILINEAR)
 

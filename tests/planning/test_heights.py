@@ -27,7 +27,7 @@ from tests.support.surfaces import (
     write_shift_grid,
 )
 from tilepipe.errors import TilepipeError
-from tilepipe.execution.job_loop import Graph
+from tilepipe.execution.job_loop import JobLoop
 
 EGM96, EGM2008 = "us_nga_egm96_15.tif", "us_nga_egm08_25.tif"
 
@@ -214,8 +214,8 @@ def test_grids_reach_a_worker_that_cannot_see_them(tmp_path, monkeypatch):
     port = free_port()
     config = job([dem], run={"scheduler": f"tcp://127.0.0.1:{port}"}, crs=4979, grids=geoid)
     here, _ = warp(config)
-    compute = Graph.compute
-    monkeypatch.setattr(Graph, "compute", lambda graph: (geoid.unlink(), compute(graph)))
+    compute = JobLoop.compute
+    monkeypatch.setattr(JobLoop, "compute", lambda job_loop: (geoid.unlink(), compute(job_loop)))
     dask = [sys.executable, "-m", "dask"]
     quiet = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     with (

@@ -46,7 +46,7 @@ def test_the_grid_is_gdalwarps(data, tmp_path, file, crs, resolution, align, bou
     gdalwarp([source], tmp_path / "gdal.vrt", options + ["-tap"] * align)
 
     config = job(data / file, crs=crs, resolution=resolution, align=align, bounds=bounds)
-    grid = plan(config).surface.grid
+    grid = plan(config).spec.grid
     with rasterio.open(tmp_path / "gdal.vrt") as gdal:
         assert (grid.height, grid.width) == gdal.shape
         np.testing.assert_allclose(grid.bounds, gdal.bounds, rtol=0, atol=1e-4 * gdal.res[0])
@@ -56,5 +56,5 @@ def test_chunks_that_no_source_touches_are_not_planned(tmp_path):
     write_raster(tmp_path / "a.tif", hills(100, 100), north_up(10, 47, 1 / 1200))
     write_raster(tmp_path / "b.tif", hills(100, 100), north_up(20, 40, 1 / 1200))
     planned = plan(job(tmp_path / "*.tif", crs=4326))
-    assert planned.surface.grid.width == 12100
+    assert planned.spec.grid.width == 12100
     assert [len(chunk.rasters) for chunk in planned.chunks] == [1, 1]

@@ -162,7 +162,7 @@ def test_archives_nested_too_deep(tmp_path):
 
 
 def test_too_many_members_at_all_depths(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MOST_MEMBERS", 50)
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 50)
     inner = write_zip(tmp_path / "in.zip", {f"{n}.xml": b"" for n in range(30)})
     fails(write_zip(tmp_path / "a.zip", {"1.zip": inner, "2.zip": inner}), "a.zip", "than 50 files")
 

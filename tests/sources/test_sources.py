@@ -28,7 +28,7 @@ from tests.support.downloads import (
 )
 from tests.support.jobs import job, plan, warp
 from tests.support.rasters import assert_same_bits, hills, write_raster, write_zip
-from tilepipe.errors import TilepipeError, listening
+from tilepipe.errors import TilepipeError, collect_notices
 from tilepipe.sources.readers import sequential
 
 GROUND = quarters(hills(24, 30))
@@ -437,7 +437,7 @@ def test_tiles_that_are_passed_over_draw_a_warning(tmp_path):
     for name in ("south_dem.tif", "south_hem.tif", "north_hem.tif"):
         write_raster(tmp_path / name, hills(9, 9))
     (tmp_path / "east.txt").write_text("<html>Forbidden</html>")
-    with listening() as heard:
+    with collect_notices() as heard:
         plan(job(tmp_path, crs=4326))
     assert sorted(Path(text.split()[0]).name for text in heard) == ["east.txt", "north_hem.tif"]
 

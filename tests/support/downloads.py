@@ -19,7 +19,7 @@ from tests.support.jobs import job
 from tests.support.rasters import north_up, write_raster, write_zip
 from tilepipe.config import parse_config
 from tilepipe.core.grid import void
-from tilepipe.errors import listening
+from tilepipe.errors import collect_notices
 from tilepipe.io.scratch import Scratch
 from tilepipe.sources.discover import find_rasters
 from tilepipe.sources.read import read_window
@@ -44,13 +44,13 @@ class Loaded(NamedTuple):
 
 
 def find(source):
-    with Scratch.passing() as scratch:
+    with Scratch.temporary() as scratch:
         return find_rasters(parse_config(job(source)).sources[0], scratch)
 
 
 def load(source, meanwhile=lambda: None):
     """Every raster of a source, read whole. `meanwhile` runs between planning and reading."""
-    with Scratch.passing() as scratch, listening() as notices:
+    with Scratch.temporary() as scratch, collect_notices() as notices:
         rasters, skipped = find_rasters(parse_config(job(source)).sources[0], scratch)
         meanwhile()
         heights = [void(raster.grid.window.shape) for raster in rasters]

@@ -41,18 +41,18 @@ def run(folder, config, overwrite=False):
 
 
 def plan(config):
-    with Scratch.passing() as scratch:
+    with Scratch.temporary() as scratch:
         return make_plan(parse_config(config), scratch)
 
 
 def warp(config, backend=None):
     """The heights and the grid that a job would write."""
-    with Scratch.passing() as scratch:
+    with Scratch.temporary() as scratch:
         planned = make_plan(parse_config(config), scratch)
-        whole, read = planned.surface.grid.window, partial(read_window, scratch)
+        whole, read = planned.spec.grid.window, partial(read_window, scratch)
         heights = void(whole.shape)
         for chunk in planned.chunks:
             heights[(chunk.square & whole).slices(whole)], _ = warp_chunk(
-                planned.recipe, chunk.square, chunk.layers, backend or CpuBackend(), read
+                planned.warp_spec, chunk.square, chunk.layers, backend or CpuBackend(), read
             )
-    return heights, planned.surface.grid
+    return heights, planned.spec.grid

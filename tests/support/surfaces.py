@@ -5,7 +5,7 @@ import rasterio
 from pyproj import CRS, Transformer
 
 from tests.support.rasters import north_up, write_raster
-from tilepipe.errors import listening
+from tilepipe.errors import collect_notices
 
 
 def centres(transform, shape):
@@ -60,5 +60,5 @@ def write_shift_grid(path, east, north, transform, size):
 
 def heard(action, *arguments):
     """What it returns, and the warnings that it gives."""
-    with listening() as notices:
+    with collect_notices() as notices:
         return action(*arguments), notices

@@ -65,7 +65,9 @@ def test_right_outputs_pass(tmp_path, source, target, by_gdal):
     run(tmp_path, config := job(source, [*outputs, "dem.zarr"], SMALL, **target))
     verdict = verify(tmp_path, config)
     assert [output.faults for output in verdict.outputs] == [[]] * 4
-    assert verdict.witnessed > 0.7 * verdict.valid if by_gdal else verdict.witnessed == 0
+    assert (
+        verdict.checked_by_gdal > 0.7 * verdict.valid if by_gdal else verdict.checked_by_gdal == 0
+    )
 
 
 def test_web_tiles_and_s3_pass(tmp_path, source, bucket):

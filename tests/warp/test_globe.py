@@ -132,7 +132,7 @@ def test_the_whole_globe_on_a_polar_map_needs_bounds(tmp_path):
 @pytest.mark.parametrize(("crs", "pole"), [(3413, 90), (3031, -90)])
 def test_a_source_over_a_pole_circles_the_globe(tmp_path, backend, crs, pole):
     sources = written(tmp_path, [(north_up(-500e3, 600e3, 1e4), (110, 120), crs)])
-    assert pole in (round(edge, 9) for edge in plan(job(sources, crs=4326)).surface.grid.bounds)
+    assert pole in (round(edge, 9) for edge in plan(job(sources, crs=4326)).spec.grid.bounds)
     heights, grid = warp(job(sources, crs=4326, resolution=[1, 0.1]), backend)
     assert grid.bounds[::2] == (-180, 180)
     assert_is_the_globe(heights, grid, abs(places(grid)[1]) > 85.6, 0.02)

@@ -11,7 +11,7 @@ from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, 
 from tests.support.surfaces import centres, heard, places, write_flat, write_surface
 from tilepipe.core.grid import Window
 from tilepipe.errors import TilepipeError
-from tilepipe.execution.chunk_stats import Tally
+from tilepipe.execution.chunk_stats import ChunkStats
 from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.warp.chunk import warp_chunk
 
@@ -115,7 +115,7 @@ def test_a_south_up_source_is_not_flipped(tmp_path):
 def test_enlarging_a_tiny_source_takes_one_chunk(tmp_path):
     dem = write_flat(tmp_path / "a.tif", 1, in_utm(0, 0, 50), (23, 23), UTM)
     planned = plan(job([dem], crs=UTM, resolution=1))
-    assert (planned.surface.grid.width, len(planned.chunks)) == (1150, 1)
+    assert (planned.spec.grid.width, len(planned.chunks)) == (1150, 1)
 
 
 def test_a_resolution_in_metres_for_a_target_in_degrees_draws_a_warning(tmp_path):
@@ -226,7 +226,7 @@ def test_feathered_mosaics_do_not_depend_on_the_chunk_size(tmp_path, backend, se
 
 def tallied(planned, heights):
     """Its findings and warnings, and the pixels read from each file, all of one height."""
-    tally, pixels = Tally(), dict.fromkeys(heights, 0)
+    chunk_stats, pixels = ChunkStats(), dict.fromkeys(heights, 0)
 
     def read(raster, window: Window, out):
         name = raster.files[0].path.rpartition("/")[2]
@@ -234,9 +234,9 @@ def tallied(planned, heights):
         out[:] = heights[name]
 
     for chunk in planned.chunks:
-        _, notes = warp_chunk(planned.recipe, chunk.square, chunk.layers, CpuBackend(), read)
-        tally.add(chunk, notes, resumed=False)
-    return tally.findings(planned), tally.warnings(planned), pixels
+        _, notes = warp_chunk(planned.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
+        chunk_stats.add(chunk, notes, resumed=False)
+    return chunk_stats.findings(planned), chunk_stats.warnings(planned), pixels
 
 
 @pytest.mark.parametrize(("units", "warns"), [("m", True), ("ft", False)])

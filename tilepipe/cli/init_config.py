@@ -14,7 +14,7 @@ from pyproj.enums import PJType
 
 from tilepipe.config import parse_config
 from tilepipe.core.humanize import counted
-from tilepipe.errors import TilepipeError, listening
+from tilepipe.errors import TilepipeError, collect_notices
 from tilepipe.io.scratch import Scratch
 from tilepipe.planning.crs import horizontal, name_of
 from tilepipe.planning.planner import plan_rasters
@@ -51,7 +51,7 @@ run:
 """
 
 
-def starter_config(
+def init_config(
     places: Sequence[str],
     folder: Path,
     crs: str | None,
@@ -64,7 +64,7 @@ def starter_config(
     entries = [{"path": place, "crs": source_crs, "member": member} for place in places]
     job = {"sources": entries, "target": {"crs": crs or 4326}}
     sources = parse_config(job, name="init", needs_outputs=False).sources
-    with Scratch.passing() as scratch:
+    with Scratch.temporary() as scratch:
         try:
             found = [each.rasters for each in find_all(sources, scratch)]
         except TilepipeError as error:
@@ -75,8 +75,8 @@ def starter_config(
     rasters = [raster for each in found for raster in each]
     crs, why = (crs, "As asked") if crs else _suitable_crs(rasters)
     config = parse_config(job | {"target": {"crs": crs}}, name="init", needs_outputs=False)
-    with listening():  # the target is only a proposal; `plan` will tell of its doubts
-        grid = plan_rasters(config, rasters).surface.grid
+    with collect_notices():  # the target is only a proposal; `plan` will tell of its doubts
+        grid = plan_rasters(config, rasters).spec.grid
 
     lines = []
     for place, source, its_rasters in zip(places, sources, found, strict=True):

@@ -9,7 +9,7 @@ from tilepipe.io.location import Location
 from tilepipe.model.grid_files import GridFile, keep_copy
 
 
-class GridCourier(WorkerPlugin):
+class DatumGridPlugin(WorkerPlugin):
     def __init__(self, grids: Collection[GridFile]) -> None:
         self._contents = {grid.digest: Location.of(grid.path).read() for grid in grids}
 
@@ -19,12 +19,12 @@ class GridCourier(WorkerPlugin):
 
 
 @contextmanager
-def delivering(client: Client, grids: Collection[GridFile], run: str) -> Iterator[None]:
+def sending_grids(client: Client, grids: Collection[GridFile], run: str) -> Iterator[None]:
     if not grids:
         yield
         return
     name = f"tilepipe-grids-{run}"
-    client.register_plugin(GridCourier(grids), name=name)
+    client.register_plugin(DatumGridPlugin(grids), name=name)
     try:
         yield
     finally:

@@ -11,8 +11,8 @@ from typing import Any
 from distributed import Worker, WorkerPlugin, get_worker
 from tornado.ioloop import PeriodicCallback
 
-from tilepipe.cluster.quarantine import announce
-from tilepipe.devices.backend_pool import Bench
+from tilepipe.cluster.quarantine import record_fault_from_worker
+from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.io.scratch import Scratch
 
 
@@ -25,9 +25,9 @@ class DeviceLockPlugin(WorkerPlugin):
     name = "tilepipe"
     idempotent = True
 
-    def __init__(self, bench: Bench | None = None) -> None:
+    def __init__(self, backend_pool: BackendPool | None = None) -> None:
         """Whoever brings a bench also watches it for hangs."""
-        self.bench, self._watched = bench or Bench(), bench is not None
+        self.backend_pool, self._watched = backend_pool or BackendPool(), backend_pool is not None
         self._runs: dict[object, str] = {}  # by the key of a task that its client holds
         self._scratches: dict[str, Scratch] = {}
         self._lock = threading.Lock()
@@ -53,9 +53,9 @@ class DeviceLockPlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         async def end_if_hung() -> None:
-            if (use := self.bench.watch.pressing) and use.overdue:
+            if (call := self.backend_pool.watchdog.most_urgent) and call.overdue:
                 with suppress(OSError):
-                    await asyncio.wait_for(announce(worker, use.hang()), 10)
+                    await asyncio.wait_for(record_fault_from_worker(worker, call.hang()), 10)
                 os._exit(1)  # which frees the device's lock, and has dask's nanny start another
 
         if not self._watched:
@@ -70,7 +70,7 @@ class DeviceLockPlugin(WorkerPlugin):
     def teardown(self, worker: Worker) -> None:
         for run in list(self._scratches):
             self.end_run(run)
-        self.bench.close()
+        self.backend_pool.close()
 
 
 class Installer(WorkerPlugin):

@@ -13,7 +13,7 @@ from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.cluster.workers.settings import quiet_dask, start_worker
 from tilepipe.cluster.workers.sizing import worker_size
 from tilepipe.config import Run
-from tilepipe.devices.backend_pool import Bench
+from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.io import location
 
 
@@ -47,6 +47,6 @@ def local_cluster(run: Run, processes: WorkerProcesses) -> Iterator[Client]:
         for process in processes.started:
             process.join(settings | {"keyring": location.keyring})
         if not processes.started:
-            worker = runner.run_sync(start_worker, settings, Bench())
+            worker = runner.run_sync(start_worker, settings, BackendPool())
             stack.callback(runner.run_sync, worker.close)
         yield client

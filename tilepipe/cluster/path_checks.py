@@ -10,18 +10,18 @@ from tilepipe.io.entries import File
 from tilepipe.io.location import Location
 from tilepipe.model.plan import Chunk
 
-_MOST_SAMPLES = 16
+_MAX_SAMPLES = 16
 _REMEDY = "Mount it at the same path on every worker, or use s3://."
 
 
-def samples(chunks: Sequence[Chunk]) -> tuple[File, ...]:
+def sample_sources(chunks: Sequence[Chunk]) -> tuple[File, ...]:
     """One file from each folder of sources, or from enough of them."""
     files = {raster.key: raster.files[0].outermost for chunk in chunks for raster in chunk.rasters}
     by_folder = list({file.location.parent: file for file in files.values()}.values())
-    return tuple(by_folder[:: len(by_folder) // _MOST_SAMPLES + 1])
+    return tuple(by_folder[:: len(by_folder) // _MAX_SAMPLES + 1])
 
 
-def check_reach(sources: Sequence[File], outputs: Sequence[Location]) -> None:
+def check_paths(sources: Sequence[File], outputs: Sequence[Location]) -> None:
     for source in sources:
         if http.serves(source.location):
             http.look_at(source.location, source.query)

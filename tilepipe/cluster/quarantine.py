@@ -7,14 +7,14 @@ from tilepipe.devices.faults import Fault
 _TOPIC = "tilepipe-quarantine"
 
 
-def remembered(client: Client) -> list[Fault]:
+def quarantined_faults(client: Client) -> list[Fault]:
     return [Fault(*fields) for fields in client.get_metadata([_TOPIC], {}).values()]
 
 
-def remember(client: Client, fault: Fault) -> None:
-    client.set_metadata([_TOPIC, fault.unit.key], list(fault))
+def record_fault(client: Client, fault: Fault) -> None:
+    client.set_metadata([_TOPIC, fault.device_id.key], list(fault))
 
 
-async def announce(worker: Worker, fault: Fault) -> None:
+async def record_fault_from_worker(worker: Worker, fault: Fault) -> None:
     """For a worker that will not live to tell a client."""
-    await worker.scheduler.set_metadata(keys=[_TOPIC, fault.unit.key], value=list(fault))
+    await worker.scheduler.set_metadata(keys=[_TOPIC, fault.device_id.key], value=list(fault))

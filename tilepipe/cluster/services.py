@@ -23,7 +23,7 @@ from tilepipe.core.device_choice import DEVICE_TIMEOUT
 from tilepipe.errors import Refused, TilepipeError
 
 _RETIRING_SECONDS = 20  # container runtimes allow 30
-_KNOCK_SECONDS = 2
+_PROBE_SECONDS = 2
 
 _say = partial(print, flush=True)
 
@@ -77,7 +77,7 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
             return process
 
         processes = [start()]
-        asyncio.run(_knock(scheduler, security))
+        asyncio.run(_probe_scheduler(scheduler, security))
         devices = processes[0].count_devices()
         if not devices and options.device in ("gpu", "opencl"):
             raise Refused(
@@ -110,10 +110,10 @@ def _default_processes(options: Namespace, devices: int) -> int:
     return -(-processes_for(CPU_COUNT, MEMORY_LIMIT, has_device=devices > 0) // least) * least
 
 
-async def _knock(scheduler: str, security: Security) -> None:
+async def _probe_scheduler(scheduler: str, security: Security) -> None:
     """dask's worker would take a refusal for a late scheduler, and try for ever."""
     try:
-        comm = await connect(scheduler, _KNOCK_SECONDS, **security.get_connection_args("worker"))
+        comm = await connect(scheduler, _PROBE_SECONDS, **security.get_connection_args("worker"))
         await comm.close()
     except CommClosedError as error:
         raise Refused(

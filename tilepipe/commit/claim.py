@@ -14,12 +14,12 @@ from pathlib import Path
 from tilepipe.commit.destination_checks import being_published, refuse_if_taken
 from tilepipe.commit.multipart import abort_uploads
 from tilepipe.commit.staging import Staging, tokens
-from tilepipe.errors import Damaged, Refused, TilepipeError
+from tilepipe.errors import DamagedStaging, Refused, TilepipeError
 from tilepipe.formats.writer import Writer
 from tilepipe.io.location import Location
 from tilepipe.io.locks import locked
 
-_MOST_SCRUBBED = 10 * 10**9  # bytes from S3, which may be far from the client and charge for them
+_MAX_SCRUBBED = 10 * 10**9  # bytes from S3, which may be far from the client and charge for them
 
 _held: dict[Location, "Claim"] = {}
 
@@ -118,7 +118,7 @@ def _give_up(claim: Claim, error: BaseException) -> None:
     with suppress(TilepipeError):
         if holder == claim.token:
             claim.undo_publishing()
-            if isinstance(error, Damaged) and _is_worth_scrubbing(staging):
+            if isinstance(error, DamagedStaging) and _is_worth_scrubbing(staging):
                 staging.scrub()  # what damaged one blob, such as a power cut, may have hit many
             if not (staging.journal.files() or being_published(claim.output)):
                 staging.folder.remove_folder()
@@ -131,4 +131,4 @@ def _give_up(claim: Claim, error: BaseException) -> None:
 def _is_worth_scrubbing(staging: Staging) -> bool:
     if staging.folder.is_local:
         return True
-    return sum(blob.size for blob in staging.blobs.files().values()) <= _MOST_SCRUBBED
+    return sum(blob.size for blob in staging.blobs.files().values()) <= _MAX_SCRUBBED

@@ -71,7 +71,7 @@ def being_published(output: Location) -> set[str]:
     return set(json.loads(read_if_there(Staging.beside(output).folder / _PUBLISHING) or b"[]"))
 
 
-def announce(output: Location, names: Iterable[str]) -> None:
+def record_publishing(output: Location, names: Iterable[str]) -> None:
     (Staging.beside(output).folder / _PUBLISHING).write(json.dumps(sorted(names)).encode())
 
 

@@ -7,73 +7,77 @@ from functools import partial
 import numpy as np
 from isal import isal_zlib
 
-from tilepipe.commit.staging import Part, Seed, Staging
+from tilepipe.commit.staging import OverviewInput, StagedNode, Staging
 from tilepipe.core.grid import Heights, Window, void
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.stages import stage
 from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import TIFF_DEFLATE, TILE, Span, Writer
 from tilepipe.kernels.interface import Backend, Encoded
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.pixels import cut_tile
-from tilepipe.kernels.quantize import settle
+from tilepipe.kernels.quantize import quantize
 
 _OVERVIEW_THREADS = 4  # the last ones are made while all else waits
 
 
 def stage_node(
     writer: Writer,
-    surface: Surface,
+    spec: OutputSpec,
     node: Node,
     heights: Heights,
     blob: str,
     backend: Backend | None = None,
-) -> Part:
+) -> StagedNode:
     """`heights` are settled, and fill the node's window. A chunk comes with its `backend`."""
     pyramid, size = writer.pyramid, writer.pyramid.tile_size
-    seed_level = pyramid.seed_level(node)
-    levels = Levels(heights, pyramid.window(node, node.level), seed_level - node.level)
+    parent_level = pyramid.parent_level(node)
+    levels = Levels(heights, pyramid.window(node, node.level), parent_level - node.level)
     encoded: list[bytes | memoryview] = []
-    rows, end, seed = [], 0, None
+    rows, end, overview_input = [], 0, None
 
     with stage("encode"):
-        tiles, halved = _encode(levels, writer, surface, backend)
+        tiles, halved = _encode(levels, writer, spec, backend)
         for (level, square), data in zip(levels.squares(size), tiles, strict=True):
             if data:
                 encoded.append(data)
                 place = node.level + level, square.top // size, square.left // size
                 rows.append((*place, end, len(data), isal_zlib.crc32(data)))
                 end += len(data)
-        if rows and seed_level < pyramid.depth:
+        if rows and parent_level < pyramid.depth:
             encoded.append(raw := halved.tobytes())
             span = Span(blob, end, len(raw), isal_zlib.crc32(raw))
-            seed = Seed(pyramid.window(node, seed_level), span)
+            overview_input = OverviewInput(pyramid.window(node, parent_level), span)
 
     if encoded:
         with stage("write"):
             (Staging.beside(writer.location).blobs / blob).write(*encoded)
-    return Part(blob, np.array(rows, TILE), seed)
+    return StagedNode(blob, np.array(rows, TILE), overview_input)
 
 
-def gather_seeds(writer: Writer, node: Node, seeds: Sequence[Seed]) -> Heights:
+def gather_overview_inputs(
+    writer: Writer, node: Node, overview_inputs: Sequence[OverviewInput]
+) -> Heights:
     """A node's heights, from the nodes below it."""
     window = writer.pyramid.window(node, node.level)
     heights = void(window.shape)
     with stage("read"):
-        contents = Staging.beside(writer.location).read([seed.span for seed in seeds])
-        for seed, data in zip(seeds, contents, strict=True):
-            shared = seed.window & window
-            grown = np.frombuffer(data, np.float32).reshape(seed.window.shape)
-            heights[shared.slices(window)] = grown[shared.slices(seed.window)]
+        contents = Staging.beside(writer.location).read(
+            [overview_input.span for overview_input in overview_inputs]
+        )
+        for overview_input, data in zip(overview_inputs, contents, strict=True):
+            shared = overview_input.window & window
+            grown = np.frombuffer(data, np.float32).reshape(overview_input.window.shape)
+            heights[shared.slices(window)] = grown[shared.slices(overview_input.window)]
     return heights
 
 
-def _encode(levels: Levels, writer: Writer, surface: Surface, backend: Backend | None) -> Encoded:
+def _encode(levels: Levels, writer: Writer, spec: OutputSpec, backend: Backend | None) -> Encoded:
     size = writer.pyramid.tile_size
     encoder = backend.encoder() if backend and writer.codec == TIFF_DEFLATE else None
     if encoder and encoder.side == size:
-        return encoder.encode(levels, surface.nodata)
-    arrays = list(levels.arrays(partial(settle, surface)))
+        return encoder.encode(levels, spec.nodata)
+    arrays = list(levels.arrays(partial(quantize, spec)))
 
     def encoded(place: tuple[int, Window]) -> bytes | None:
         level, square = place

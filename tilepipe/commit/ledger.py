@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
-from tilepipe.commit.staging import Part, Record, Seed, Staging
+from tilepipe.commit.staging import OverviewInput, Record, StagedNode, Staging
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Window
 from tilepipe.formats.pyramid import Node
@@ -21,10 +21,10 @@ class Ledger:
     def __init__(self, writer: Writer, squares: Sequence[Window]) -> None:
         self.writer = writer
         self.staging = Staging.beside(writer.location)
-        self.due: deque[Node] = deque()  # overviews whose children are all committed
+        self.ready_overviews: deque[Node] = deque()  # overviews whose children are all committed
         self._settings = fingerprint(writer.signature())
         self._earlier = self.staging.committed()
-        self._parts: dict[Node, Part] = {}
+        self._parts: dict[Node, StagedNode] = {}
         self._children: dict[Node, list[Node]] = defaultdict(list)
         nodes = [writer.pyramid.leaf(square) for square in squares]
         for node in nodes:  # grows as it goes
@@ -35,7 +35,7 @@ class Ledger:
         self._awaited = {parent: len(children) for parent, children in self._children.items()}
         self._total = len(nodes)
         self._unwritten: SimpleQueue[Record] = SimpleQueue()
-        self._journalist = ThreadPoolExecutor(1, "journal")
+        self._journal_writer = ThreadPoolExecutor(1, "journal")
         self._writes: deque[Future[None]] = deque()
 
     @property
@@ -49,16 +49,16 @@ class Ledger:
     def earlier(self, inputs: str) -> Record | None:
         """What an earlier try committed for these inputs."""
         record = self._earlier.get(fingerprint(self._settings, inputs))
-        return record if record and record.notes != _REVOKED else None
+        return record if record and record.stats != _REVOKED else None
 
-    def commit(self, node: Node, inputs: str, part: Part, notes: dict[str, Any]) -> None:
-        self._unwritten.put(Record(fingerprint(self._settings, inputs), part, notes))
-        self._writes.append(self._journalist.submit(self._write_journal))
+    def commit(self, node: Node, inputs: str, part: StagedNode, stats: dict[str, Any]) -> None:
+        self._unwritten.put(Record(fingerprint(self._settings, inputs), part, stats))
+        self._writes.append(self._journal_writer.submit(self._write_journal))
         while self._writes and self._writes[0].done():
             self._writes.popleft().result()
         self.accept(node, part)
 
-    def accept(self, node: Node, part: Part) -> None:
+    def accept(self, node: Node, part: StagedNode) -> None:
         self._parts[node] = part
         for parent in self.writer.pyramid.parents(node):
             self._awaited[parent] -= 1
@@ -67,7 +67,7 @@ class Ledger:
             if record := self.earlier(self.inputs(parent)):
                 self.accept(parent, record.part)
             else:
-                self.due.append(parent)
+                self.ready_overviews.append(parent)
 
     def revoke(self, leaves: Mapping[Node, str]) -> None:
         """Take back chunks, given with their inputs, and all above them, from later tries too.
@@ -78,7 +78,7 @@ class Ledger:
             self._unwritten.put(
                 Record(fingerprint(self._settings, inputs), self._parts[leaf], _REVOKED)
             )
-        self._journalist.submit(self._write_journal).result()
+        self._journal_writer.submit(self._write_journal).result()
         nodes = list(leaves)
         for node in nodes:  # grows as it goes
             if self._parts.pop(node, None):
@@ -86,7 +86,7 @@ class Ledger:
                     self._awaited[parent] += 1
                     nodes.append(parent)
         ready = (node for node, awaited in self._awaited.items() if not awaited)
-        self.due = deque(node for node in ready if node not in self._parts)
+        self.ready_overviews = deque(node for node in ready if node not in self._parts)
 
     def inputs(self, overview: Node) -> str:
         """Names the very blobs below it, so that redoing a chunk revokes all above."""
@@ -94,15 +94,19 @@ class Ledger:
             overview, [self._parts[child].blob for child in self._children[overview]]
         )
 
-    def seeds(self, overview: Node) -> list[Seed]:
-        return [seed for child in self._children[overview] if (seed := self._parts[child].seed)]
+    def overview_inputs(self, overview: Node) -> list[OverviewInput]:
+        return [
+            overview_input
+            for child in self._children[overview]
+            if (overview_input := self._parts[child].overview_input)
+        ]
 
     def index(self) -> TileIndex:
         return TileIndex([(part.blob, part.tiles) for part in self._parts.values()])
 
     def close(self) -> None:
         """Finish writing the journal."""
-        self._journalist.shutdown()
+        self._journal_writer.shutdown()
         while self._writes:
             self._writes.popleft().result()
 

@@ -15,7 +15,7 @@ from tilepipe.io.location import Location, Stat
 _ZARR_FILE = re.compile(r"(^|/)(zarr\.json|c(/\d+)*)$")
 
 
-def own_files(
+def previous_output_files(
     outputs: Sequence[Output], source: Location, files: Mapping[Location, Stat]
 ) -> set[Location]:
     """Those of a source's `files` that tilepipe wrote at one of these outputs' paths.

@@ -9,10 +9,10 @@ from itertools import groupby
 
 from tilepipe.commit.assemble import Copy, FileRange, Upload, UploadPart, assemble, sync
 from tilepipe.commit.claim import Claim
-from tilepipe.commit.destination_checks import MARKERS, announce, being_published
+from tilepipe.commit.destination_checks import MARKERS, being_published, record_publishing
 from tilepipe.commit.multipart import begin_upload, below, complete_upload
 from tilepipe.commit.staging import Staging
-from tilepipe.formats.writer import Recipe, Segment, Span, Writer, segment_size
+from tilepipe.formats.writer import FileLayout, Segment, Span, Writer, segment_size
 from tilepipe.io.location import Location
 
 # Does the copies, or has workers do them. Returns what they gave back, in order.
@@ -20,25 +20,25 @@ RunCopies = Callable[[Iterable[Copy]], list[object]]
 
 _RANGE_SIZE = 16 << 20
 _PART_SIZE = 64 << 20
-_MOST_PARTS = 10_000  # S3's limit
+_MAX_PARTS = 10_000  # S3's limit
 _THREADS = 4  # for what the client writes itself
 
 
-def publish(writer: Writer, recipes: Iterator[Recipe], run: RunCopies) -> None:
+def publish(writer: Writer, file_layouts: Iterator[FileLayout], run: RunCopies) -> None:
     """Should this fail, the claim undoes what it can."""
     claim = Claim.on(writer.location)
     claim.confirm_sources()
     if writer.location.is_local:
-        _publish_on_disk(claim, recipes, run)
+        _publish_on_disk(claim, file_layouts, run)
     elif writer.markers:
-        _upload_folder(claim, list(recipes), run)
+        _upload_folder(claim, list(file_layouts), run)
     else:
         old = claim.replaceable()
-        _upload(claim, recipes, run)
+        _upload(claim, file_layouts, run)
         _delete(claim, old)  # a store that this file replaces
 
 
-def _publish_on_disk(claim: Claim, recipes: Iterator[Recipe], run: RunCopies) -> None:
+def _publish_on_disk(claim: Claim, file_layouts: Iterator[FileLayout], run: RunCopies) -> None:
     output = claim.output
     # A name of its own, so that a straggler from an earlier try cannot write into it.
     drafts = claim.staging.folder / f"draft-{secrets.token_hex(4)}"
@@ -46,12 +46,12 @@ def _publish_on_disk(claim: Claim, recipes: Iterator[Recipe], run: RunCopies) ->
     own: list[Copy] = []  # with nothing staged in them, so no work for a worker
 
     def copies() -> Iterator[Copy]:
-        for recipe in recipes:
-            file = below(draft, recipe.name)
+        for layout in file_layouts:
+            file = below(draft, layout.name)
             if file.parent not in folders:
                 file.parent.make_folder()
                 folders.add(file.parent)
-            for offset, segments in _cut(recipe.segments, _RANGE_SIZE):
+            for offset, segments in _cut(layout.segments, _RANGE_SIZE):
                 if any(isinstance(segment, Span) for segment in segments):
                     yield FileRange(file, segments, offset)
                 else:
@@ -74,22 +74,22 @@ def _publish_on_disk(claim: Claim, recipes: Iterator[Recipe], run: RunCopies) ->
             claim.set_aside.rename(drafts.path / "old")
 
 
-def _upload_folder(claim: Claim, recipes: Sequence[Recipe], run: RunCopies) -> None:
+def _upload_folder(claim: Claim, file_layouts: Sequence[FileLayout], run: RunCopies) -> None:
     """S3 cannot rename. With its markers gone first and written last, a reader sees no mixture."""
-    output, new = claim.output, {recipe.name for recipe in recipes}
+    output, new = claim.output, {layout.name for layout in file_layouts}
     old = claim.replaceable()
     deletable = old | being_published(output)
-    announce(output, deletable | new)
+    record_publishing(output, deletable | new)
     _delete(claim, old)
     if output.stat():
         output.parent.remove_files([output.name])
-    _upload(claim, (recipe for recipe in recipes if not _is_marker(recipe.name)), run)
+    _upload(claim, (layout for layout in file_layouts if not _is_marker(layout.name)), run)
     if deletable - new:  # the run that this one took over from may have had uploads under way
         _delete(claim, output.files().keys() & deletable - new)
 
     markers = [
         Upload(output / r.name, list(r.segments), claim.token)
-        for r in recipes
+        for r in file_layouts
         if _is_marker(r.name)
     ]
     markers.sort(key=lambda marker: _depth(marker.location.url), reverse=True)
@@ -97,19 +97,19 @@ def _upload_folder(claim: Claim, recipes: Sequence[Recipe], run: RunCopies) -> N
         copy_here(claim.staging, same_depth)
 
 
-def _upload(claim: Claim, recipes: Iterable[Recipe], run: RunCopies) -> None:
+def _upload(claim: Claim, file_layouts: Iterable[FileLayout], run: RunCopies) -> None:
     owners: list[tuple[Location, str] | None] = []  # for each copy, its multipart upload
 
     def copies() -> Iterator[Copy]:
-        for recipe in recipes:
-            file = below(claim.output, recipe.name)
-            if recipe.size <= _PART_SIZE:
+        for layout in file_layouts:
+            file = below(claim.output, layout.name)
+            if layout.size <= _PART_SIZE:
                 owners.append(None)
-                yield Upload(file, list(recipe.segments), claim.token)
+                yield Upload(file, list(layout.segments), claim.token)
                 continue
             claim.confirm()
-            upload = begin_upload(claim.staging, claim.output, recipe.name)
-            cuts = _cut(recipe.segments, max(_PART_SIZE, -(-recipe.size // _MOST_PARTS)))
+            upload = begin_upload(claim.staging, claim.output, layout.name)
+            cuts = _cut(layout.segments, max(_PART_SIZE, -(-layout.size // _MAX_PARTS)))
             for number, (_, segments) in enumerate(cuts, 1):
                 owners.append((file, upload))
                 yield UploadPart(file, segments, upload, number)

@@ -23,7 +23,7 @@ import numpy as np
 from isal import isal_zlib
 
 from tilepipe.core.grid import Window
-from tilepipe.errors import Damaged, TilepipeError
+from tilepipe.errors import DamagedStaging, TilepipeError
 from tilepipe.formats.writer import TILE, Span, Tiles
 from tilepipe.io.location import Location
 
@@ -39,7 +39,7 @@ class Superseded(TilepipeError):
     """A newer run has the output."""
 
 
-class Seed(NamedTuple):
+class OverviewInput(NamedTuple):
     """Raw float32 heights for the node above."""
 
     window: Window
@@ -47,26 +47,28 @@ class Seed(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Part:
+class StagedNode:
     """What one attempt at one node staged for one output. No blob exists if all was void."""
 
     blob: str
     tiles: Tiles
-    seed: Seed | None
+    overview_input: OverviewInput | None
 
     @property
     def size(self) -> int:
-        return int(self.tiles["size"].sum()) + (self.seed.span.size if self.seed else 0)
+        return int(self.tiles["size"].sum()) + (
+            self.overview_input.span.size if self.overview_input else 0
+        )
 
     def spans(self) -> list[Span]:
         tiles = [Span(self.blob, *tile[3:]) for tile in self.tiles.tolist()]
-        return [*tiles, self.seed.span] if self.seed else tiles
+        return [*tiles, self.overview_input.span] if self.overview_input else tiles
 
 
 class Record(NamedTuple):
     fingerprint: str  # of all that went into the part
-    part: Part
-    notes: dict[str, Any]  # for the report
+    part: StagedNode
+    stats: dict[str, Any]  # for the report
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +156,7 @@ class Staging:
         """Remove every damaged blob."""
 
         def check(record: Record) -> None:
-            with suppress(Damaged):
+            with suppress(DamagedStaging):
                 list(self.read(record.part.spans()))
 
         with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
@@ -166,7 +168,7 @@ class Staging:
         pieces = [data[span.start - first :][: span.size] for span in run]
         if any(isal_zlib.crc32(p) != span.crc for p, span in zip(pieces, run, strict=True)):
             self.blobs.remove_files([blob.name])
-            raise Damaged(
+            raise DamagedStaging(
                 f"{blob}: this staged work is damaged or missing. Check the disk, and that every "
                 "worker sees this same folder, then run the same command again to redo it."
             )
@@ -198,12 +200,16 @@ def _to_json(record: Record) -> dict[str, Any]:
         "fingerprint": record.fingerprint,
         "blob": record.part.blob,
         "tiles": base64.b64encode(record.part.tiles.tobytes()).decode(),
-        "seed": record.part.seed,
-        "notes": record.notes,
+        "seed": record.part.overview_input,
+        "notes": record.stats,
     }
 
 
 def _from_json(item: dict[str, Any]) -> Record:
-    seed = item["seed"] and Seed(Window(*item["seed"][0]), Span(*item["seed"][1]))
-    part = Part(item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), seed)
+    overview_input = item["seed"] and OverviewInput(
+        Window(*item["seed"][0]), Span(*item["seed"][1])
+    )
+    part = StagedNode(
+        item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), overview_input
+    )
     return Record(item["fingerprint"], part, item["notes"])

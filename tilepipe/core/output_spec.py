@@ -8,7 +8,7 @@ METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "us-ft"
 
 
 @dataclass(frozen=True, slots=True)
-class Surface:
+class OutputSpec:
     grid: Grid
     dtype: str
     nodata: float

@@ -15,7 +15,7 @@ _meter: ContextVar[Meter] = ContextVar("meter", default=nullcontext)
 
 
 @contextmanager
-def timing(meter: Meter = nullcontext) -> Iterator[dict[str, float]]:
+def timing_stages(meter: Meter = nullcontext) -> Iterator[dict[str, float]]:
     """Collect the seconds that this thread spends in each stage, and run each inside `meter`."""
     seconds: dict[str, float] = defaultdict(float)
     token, meter_token = _seconds.set(seconds), _meter.set(meter)
@@ -26,7 +26,7 @@ def timing(meter: Meter = nullcontext) -> Iterator[dict[str, float]]:
         _meter.reset(meter_token)
 
 
-def so_far() -> dict[str, float]:
+def stage_seconds() -> dict[str, float]:
     return dict(_seconds.get({}))
 
 
@@ -38,9 +38,9 @@ def stage(name: str) -> Iterator[None]:
         with _meter.get()(name):
             yield
     finally:
-        spend(name, time.perf_counter() - start)
+        add_seconds(name, time.perf_counter() - start)
 
 
-def spend(name: str, seconds: float) -> None:
+def add_seconds(name: str, seconds: float) -> None:
     if (spent := _seconds.get(None)) is not None:
         spent[name] += seconds

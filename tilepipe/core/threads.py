@@ -9,12 +9,12 @@ from tilepipe.core.process_setup import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 16
+_MAX_THREADS = 16
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, with a few results made ahead."""
-    threads = min(usable_cores(), _MOST_THREADS)
+    threads = min(usable_cores(), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Result]] = deque()
         for item in items:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from tilepipe.core.device_choice import DeviceChoice
 from tilepipe.devices.discover import FoundDevice, find_devices
-from tilepipe.devices.faults import ALL_DEVICES, DeviceFailed, Fault, NoDevice, Unit
-from tilepipe.devices.lock import take_seat
-from tilepipe.devices.watchdog import Watch
+from tilepipe.devices.faults import ALL_DEVICES, DeviceFailed, DeviceId, Fault, NoDevice
+from tilepipe.devices.lock import reserve_device
+from tilepipe.devices.watchdog import HangWatchdog
 
 if TYPE_CHECKING:
     from tilepipe.core.methods import Method
@@ -19,30 +19,30 @@ if TYPE_CHECKING:
     from tilepipe.kernels.interface import Backend
 
 
-class Bench:
-    def __init__(self, watch: Watch | None = None) -> None:
-        self.watch = watch or Watch()
+class BackendPool:
+    def __init__(self, watchdog: HangWatchdog | None = None) -> None:
+        self.watchdog = watchdog or HangWatchdog()
         self.faults: dict[str, Fault] = {}  # by unit key
         self._lock = threading.RLock()
         self._seats = ExitStack()
         self._found: dict[DeviceChoice, list[FoundDevice]] = {}
         self._opened: dict[str, GuardedBackend] = {}
 
-    def shun(self, faults: Iterable[Fault]) -> None:
+    def quarantine(self, faults: Iterable[Fault]) -> None:
         """Use none of these devices from now on."""
         for fault in faults:
-            self.faults.setdefault(fault.unit.key, fault)
+            self.faults.setdefault(fault.device_id.key, fault)
 
     def devices(self, choice: DeviceChoice) -> list[FoundDevice]:
         """Those that `choice` allows, and that nothing is held against."""
-        drivers = Unit.here("OpenCL", ALL_DEVICES)
+        drivers = DeviceId.here("OpenCL", ALL_DEVICES)
         if drivers.key in self.faults:
             return []
         with self._lock:
             if choice not in self._found:
-                with self.watch.using(drivers):
+                with self.watchdog.using(drivers):
                     self._found[choice] = find_devices(choice)
-            return [each for each in self._found[choice] if each.unit.key not in self.faults]
+            return [each for each in self._found[choice] if each.device_id.key not in self.faults]
 
     def backend(self, choice: DeviceChoice, method: Method) -> Backend:
         """Ready to run `method`. A device that fails on the way joins `faults`."""
@@ -61,9 +61,9 @@ class Bench:
 
         return CpuBackend()
 
-    def unit(self, backend: Backend) -> Unit:
-        units = (each.unit for each in list(self._opened.values()) if each is backend)
-        return next(units, None) or Unit.here(backend.device.name, "cpu")
+    def device_id(self, backend: Backend) -> DeviceId:
+        device_ids = (each.device_id for each in list(self._opened.values()) if each is backend)
+        return next(device_ids, None) or DeviceId.here(backend.device.name, "cpu")
 
     def close(self) -> None:
         self._opened.clear()
@@ -75,6 +75,6 @@ class Bench:
         identities = [device.identity for device in devices]
         with self._lock:
             if not self._opened.keys() & identities:
-                device = devices[take_seat(identities, self._seats)]
-                self._opened[device.identity] = GuardedBackend(device, self.watch, self.faults)
+                device = devices[reserve_device(identities, self._seats)]
+                self._opened[device.identity] = GuardedBackend(device, self.watchdog, self.faults)
             return next(self._opened[each] for each in identities if each in self._opened)

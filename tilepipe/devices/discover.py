@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tilepipe.core.device_choice import DeviceChoice
-from tilepipe.devices.faults import Unit
+from tilepipe.devices.faults import DeviceId
 
 if TYPE_CHECKING:
     import pyopencl as cl
@@ -26,7 +26,7 @@ class FoundDevice:
     handle: cl.Device
     identity: str  # the same in every process on this machine
     is_gpu: bool
-    unit: Unit
+    device_id: DeviceId
 
 
 def might_have_device(choice: DeviceChoice) -> bool:
@@ -52,8 +52,8 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
                 for number, device in enumerate(platform.get_devices()):
                     identity = _address(device) or f"{platform.name} {number}"
                     is_gpu = bool(device.type & cl.device_type.GPU)
-                    unit = Unit.here(device.name.strip(), identity)
-                    found.setdefault(identity, FoundDevice(device, identity, is_gpu, unit))
+                    device_id = DeviceId.here(device.name.strip(), identity)
+                    found.setdefault(identity, FoundDevice(device, identity, is_gpu, device_id))
     gpus = [device for device in found.values() if device.is_gpu]
     return gpus or (list(found.values()) if choice == "opencl" else [])
 

@@ -8,7 +8,7 @@ from tilepipe.errors import TilepipeError
 ALL_DEVICES = "all devices"  # the identity of a fault that came before any could be told apart
 
 
-class Unit(NamedTuple):
+class DeviceId(NamedTuple):
     """One physical device, as the whole cluster knows it."""
 
     name: str
@@ -35,8 +35,8 @@ class Fault(NamedTuple):
     wrong_numbers: bool = False  # so what it did before is suspect too
 
     @property
-    def unit(self) -> Unit:
-        return Unit(self.name, self.machine, self.identity)
+    def device_id(self) -> DeviceId:
+        return DeviceId(self.name, self.machine, self.identity)
 
 
 class DeviceFailed(TilepipeError):
@@ -47,7 +47,7 @@ class DeviceFailed(TilepipeError):
         self.fault = fault
 
     def __str__(self) -> str:
-        return f"{self.fault.unit}: {self.fault.reason}"
+        return f"{self.fault.device_id}: {self.fault.reason}"
 
 
 class NoDevice(TilepipeError):

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, cast
 
 from tilepipe.core.grid import Heights, Window
 from tilepipe.core.methods import Method
-from tilepipe.core.stages import DEVICE, LOCK_WAIT, spend, stage
+from tilepipe.core.stages import DEVICE, LOCK_WAIT, add_seconds, stage
 from tilepipe.devices.checks import Launch, self_test, spot_check
 from tilepipe.devices.discover import FoundDevice
 from tilepipe.devices.faults import DeviceFailed, Fault
 from tilepipe.devices.lock import DeviceLock
-from tilepipe.devices.watchdog import Watch
+from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.kernels.interface import Encoded, Encoder, Piece, Sampling
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.backend import DeviceError, OpenClBackend
@@ -27,21 +27,23 @@ class _Encoder(NamedTuple):
 class GuardedBackend:
     """Raises DeviceFailed at a device's first fault, and on every use after it."""
 
-    def __init__(self, found: FoundDevice, watch: Watch, faults: dict[str, Fault]) -> None:
+    def __init__(
+        self, found: FoundDevice, watchdog: HangWatchdog, faults: dict[str, Fault]
+    ) -> None:
         """`faults` is the worker's record, by unit key. This adds to it, and obeys it."""
-        self.unit, self._watch, self._faults = found.unit, watch, faults
+        self.device_id, self._watchdog, self._faults = found.device_id, watchdog, faults
         self._lock = DeviceLock(found.identity)
         self._testing = threading.Lock()
         self._tested: set[Method] = set()
         self._launches = itertools.count()
-        with self._blamed(), watch.using(self.unit):
+        with self._blamed(), watchdog.using(self.device_id):
             self._backend = OpenClBackend(found.handle, self._held)
         self.device = self._backend.device
 
     def prepare(self, method: Method) -> None:
         with self._testing, self._blamed():
             if method not in self._tested:
-                with self._watch.using(self.unit):
+                with self._watchdog.using(self.device_id):
                     self._backend.prepare(method)
                 with stage("self-test"):
                     self._judge("its self-test", self_test(self._backend, method))
@@ -88,10 +90,10 @@ class GuardedBackend:
                 stack.enter_context(self._lock.held())
             self._refuse_if_failed()  # as the last holder may have
             before = dict(self._backend.context.seconds)
-            with stage(DEVICE), self._watch.using(self.unit):
+            with stage(DEVICE), self._watchdog.using(self.device_id):
                 yield
             for name, seconds in self._backend.context.seconds.items():
-                spend(name, seconds - before[name])
+                add_seconds(name, seconds - before[name])
 
     @contextmanager
     def _blamed(self, *, sampled: bool = False) -> Iterator[None]:
@@ -100,7 +102,7 @@ class GuardedBackend:
         try:
             yield
         except DeviceError as error:
-            reason = str(error).removeprefix(f"{self.unit.name}: ")
+            reason = str(error).removeprefix(f"{self.device_id.name}: ")
             self._fail(reason, wrong_numbers=sampled and not error.__cause__)
 
     def _judge(self, test: str, finding: str | None) -> None:
@@ -108,10 +110,10 @@ class GuardedBackend:
             self._fail(f"it failed {test}: {finding}.", wrong_numbers=True)
 
     def _fail(self, reason: str, *, wrong_numbers: bool) -> None:
-        if wrong_numbers or self.unit.key not in self._faults:
-            self._faults[self.unit.key] = Fault(*self.unit, reason, wrong_numbers)
+        if wrong_numbers or self.device_id.key not in self._faults:
+            self._faults[self.device_id.key] = Fault(*self.device_id, reason, wrong_numbers)
         self._refuse_if_failed()
 
     def _refuse_if_failed(self) -> None:
-        if fault := self._faults.get(self.unit.key):
+        if fault := self._faults.get(self.device_id.key):
             raise DeviceFailed(fault)

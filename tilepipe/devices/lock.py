@@ -25,7 +25,7 @@ class DeviceLock:
             yield
 
 
-def take_seat(identities: Sequence[str], until: ExitStack) -> int:
+def reserve_device(identities: Sequence[str], until: ExitStack) -> int:
     """The index of the device with the fewest workers, counting this one until `until` closes."""
     for seat in itertools.count():
         for index, identity in enumerate(identities):

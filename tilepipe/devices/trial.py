@@ -19,7 +19,7 @@ from tilepipe.core.methods import Method
 from tilepipe.devices.checks import self_test
 from tilepipe.devices.discover import find_devices
 from tilepipe.devices.faults import DeviceFailed
-from tilepipe.devices.watchdog import Watch
+from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.kernels.interface import Backend, Piece, Sampling
 from tilepipe.model.layer import Layer
 from tilepipe.model.projection import Projection
@@ -66,14 +66,14 @@ def _try_opencl(number: int, tell: Callable[..., None]) -> None:
         return
     found, handle = devices[number], devices[number].handle
     tell(
-        name=found.unit.name,
+        name=found.device_id.name,
         kind="opencl",
         is_gpu=found.is_gpu,
         driver=f"{handle.platform.name} {handle.driver_version}",
         memory_bytes=handle.global_mem_size,
     )
     try:
-        backend = GuardedBackend(found, Watch(), {})
+        backend = GuardedBackend(found, HangWatchdog(), {})
         backend.prepare(_METHOD)
         tell(pixels_per_second=_rate(backend, _SIDE_ON_GPU if found.is_gpu else _SIDE_ON_CPU))
     except DeviceFailed as error:

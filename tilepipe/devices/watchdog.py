@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tilepipe.core.device_choice import DEVICE_TIMEOUT
-from tilepipe.devices.faults import Fault, Unit
+from tilepipe.devices.faults import DeviceId, Fault
 
 
-class Use(NamedTuple):
+class DriverCall(NamedTuple):
     deadline: float  # by time.monotonic, which a machine's processes share
     seconds: float
     name: str
@@ -21,32 +21,34 @@ class Use(NamedTuple):
         return time.monotonic() > self.deadline
 
     def fault(self, reason: str) -> Fault:
-        return Fault(*Unit.here(self.name, self.identity), reason)
+        return Fault(*DeviceId.here(self.name, self.identity), reason)
 
     def hang(self) -> Fault:
         return self.fault(f"it gave no answer in {self.seconds:g} s (`run.device_timeout`).")
 
 
-class Watch:
-    def __init__(self, tell: Callable[[Use | None], None] = lambda use: None) -> None:
-        """`tell` is given `pressing` whenever that may have changed."""
+class HangWatchdog:
+    def __init__(self, tell: Callable[[DriverCall | None], None] = lambda call: None) -> None:
+        """`tell` is given `most_urgent` whenever that may have changed."""
         self.seconds: float = DEVICE_TIMEOUT
-        self.pressing: Use | None = None  # the use that must end soonest
+        self.most_urgent: DriverCall | None = None  # the use that must end soonest
         self._tell = tell
-        self._uses: list[Use] = []
+        self._calls: list[DriverCall] = []
         self._lock = threading.Lock()
 
     @contextmanager
-    def using(self, unit: Unit) -> Iterator[None]:
-        use = Use(time.monotonic() + self.seconds, self.seconds, unit.name, unit.identity)
-        self._note(self._uses.append, use)
+    def using(self, device_id: DeviceId) -> Iterator[None]:
+        call = DriverCall(
+            time.monotonic() + self.seconds, self.seconds, device_id.name, device_id.identity
+        )
+        self._note(self._calls.append, call)
         try:
             yield
         finally:
-            self._note(self._uses.remove, use)
+            self._note(self._calls.remove, call)
 
-    def _note(self, change: Callable[[Use], None], use: Use) -> None:
+    def _note(self, change: Callable[[DriverCall], None], call: DriverCall) -> None:
         with self._lock:
-            change(use)
-            self.pressing = min(self._uses, default=None)
-            self._tell(self.pressing)
+            change(call)
+            self.most_urgent = min(self._calls, default=None)
+            self._tell(self.most_urgent)

@@ -12,17 +12,17 @@ from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.steps import Step
 
 _CLIFF = 1.0  # metres
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
-class Tally:
+class ChunkStats:
     def __init__(self) -> None:
         self._notes: dict[Window, Mapping[str, Any]] = {}
         self._resumed: set[Window] = set()
 
-    def add(self, chunk: Chunk, notes: Mapping[str, Any], *, resumed: bool) -> None:
+    def add(self, chunk: Chunk, stats: Mapping[str, Any], *, resumed: bool) -> None:
         """A chunk that is redone replaces its earlier self."""
-        self._notes[chunk.square] = notes
+        self._notes[chunk.square] = stats
         (self._resumed.add if resumed else self._resumed.discard)(chunk.square)
 
     @property
@@ -32,28 +32,28 @@ class Tally:
     @property
     def devices(self) -> Counter[tuple[str, str]]:
         """The chunks that each computed in this run, by name and kind."""
-        fresh = (notes for square, notes in self._notes.items() if square not in self._resumed)
-        return Counter((notes["device"][0], notes["device"][1]) for notes in fresh)
+        fresh = (stats for square, stats in self._notes.items() if square not in self._resumed)
+        return Counter((stats["device"][0], stats["device"][1]) for stats in fresh)
 
     def findings(self, plan: Plan) -> dict[str, Any]:
         """The report's fields on the heights themselves."""
-        ends = [end for notes in self._notes.values() for end in notes["range"] or ()]
-        valid = sum(notes["valid"] for notes in self._notes.values())
-        filled = sum(notes.get("filled", 0) for notes in self._notes.values())
-        pixels = plan.surface.grid.window.pixels
+        ends = [end for stats in self._notes.values() for end in stats["range"] or ()]
+        valid = sum(stats["valid"] for stats in self._notes.values())
+        filled = sum(stats.get("filled", 0) for stats in self._notes.values())
+        pixels = plan.spec.grid.window.pixels
         return {
             "valid_share": valid / pixels if self._notes else None,
             "filled_share": filled / pixels if self._notes else None,
             "height_range": [min(ends), max(ends)] if ends else None,
-            "enclosed_gaps": [list(gap) for gap in plan.gaps[:_MOST_LISTED]],
-            "steps": self._steps()[:_MOST_LISTED],
+            "enclosed_gaps": [list(gap) for gap in plan.gaps[:_MAX_LISTED]],
+            "steps": self._steps()[:_MAX_LISTED],
         }
 
     def warnings(self, plan: Plan) -> list[str]:
-        if not any(notes["valid"] > notes.get("filled", 0) for notes in self._notes.values()):
-            what = "void" if plan.surface.fill is None else "`target.fill`"
+        if not any(stats["valid"] > stats.get("filled", 0) for stats in self._notes.values()):
+            what = "void" if plan.spec.fill is None else "`target.fill`"
             return [f"Every pixel is {what}. Check `target.bounds` and the sources' nodata."]
-        units = plan.surface.units or "m"
+        units = plan.spec.units or "m"
         cliffs = [step for step in self._steps() if abs(step["median"]) * METRES[units] > _CLIFF]
         if not cliffs:
             return []
@@ -68,8 +68,8 @@ class Tally:
     def _steps(self) -> list[dict[str, Any]]:
         """Between each pair of sources that overlap, the largest first."""
         pairs: dict[tuple[str, str], list[Step]] = defaultdict(list)
-        for notes in self._notes.values():
-            for step in map(Step._make, notes.get("steps", ())):
+        for stats in self._notes.values():
+            for step in map(Step._make, stats.get("steps", ())):
                 pairs[step.upper, step.lower].append(step)
         found = []
         for (upper, lower), steps in sorted(pairs.items()):

@@ -13,12 +13,12 @@ from functools import cache
 
 from tilepipe.core.grid import NOWHERE, Window
 from tilepipe.model.plan import Chunk
-from tilepipe.sources.partial_read import can_grow
+from tilepipe.sources.partial_read import can_read_early
 from tilepipe.sources.raster import Raster
 
 _CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
 # A chunk that needs more than this fetches as it reads, or all of it would sit in scratch at once.
-_MOST_BYTES_AHEAD = 8 << 30
+_MAX_BYTES_AHEAD = 8 << 30
 _SHARE_FETCHED_AGAIN = 0.5  # of all the sources' bytes, to keep machines busy
 _WORTH_A_FETCH = 8  # output bytes for each fetched, at which fetching is too little to count
 
@@ -166,13 +166,13 @@ def first_to_unpack(chunks: Sequence[Chunk], threads: int) -> list[Raster]:
 def _needed_first(chunk: Chunk) -> list[Raster]:
     """The rasters to unpack before a chunk starts."""
     rasters = _packed(chunk)
-    return rasters if sum(raster.size for raster in rasters) <= _MOST_BYTES_AHEAD else []
+    return rasters if sum(raster.size for raster in rasters) <= _MAX_BYTES_AHEAD else []
 
 
 def _depth(chunk: Chunk) -> float:
     """About how much of its sources must be unpacked before it can be read: 1 or more for all."""
     tiles = [it for layer in chunk.layers for it in layer.tiles if it.raster.access == "unpacked"]
-    if not all(can_grow(tile.raster) for tile in tiles):
+    if not all(can_read_early(tile.raster) for tile in tiles):
         return math.inf
     boxes = (box for tile in tiles for box in tile.footprints if box)
     return max(((chunk.square.bottom - box.top) / box.height for box in boxes), default=math.inf)

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 _THREADS_WORTH_A_PROCESS = 7
 _THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
-_FEWEST_CORES, _MOST_CORES = 3, 8  # to share a member: fewer gain nothing, and more wait to write
+_MIN_CORES, _MAX_CORES = 3, 8  # to share a member: fewer gain nothing, and more wait to write
 
 
-class HeadStart:
+class Prefetcher:
     def __init__(self, run: Run) -> None:
         """It takes no more of the machine than `run` gives the workers."""
         each = [run.threads, run.memory_limit and run.memory_limit // _THREAD_BYTES]
@@ -71,8 +71,8 @@ def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> Thre
     from tilepipe.io.inflate import lent_cores
     from tilepipe.sources.unpack import unpack
 
-    share = min(cores // len(rasters), _MOST_CORES)
-    lent = share if share >= _FEWEST_CORES else 0
+    share = min(cores // len(rasters), _MAX_CORES)
+    lent = share if share >= _MIN_CORES else 0
     pool = ThreadPoolExecutor(len(rasters), "unpack", lent_cores.set, (lent,))
     for raster in rasters:
         pool.submit(unpack, raster, scratch)

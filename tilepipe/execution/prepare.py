@@ -17,8 +17,8 @@ from tilepipe.commit.ledger import Ledger
 from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
-from tilepipe.errors import Refused, listening
-from tilepipe.execution.chunk_stats import Tally
+from tilepipe.errors import Refused, collect_notices
+from tilepipe.execution.chunk_stats import ChunkStats
 from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
 from tilepipe.io.entries import File
@@ -33,30 +33,30 @@ _CONCURRENT_STATS = 32
 
 
 @dataclass
-class Work:
+class PreparedJob:
     plan: Plan
     outputs: dict[str, bool]  # by path, whether this run must write it
     ledgers: list[Ledger]  # of those that it must
     warnings: list[str]
     chunks: list[Chunk] = field(default_factory=list)  # still to do
-    tally: Tally = field(default_factory=Tally)
+    chunk_stats: ChunkStats = field(default_factory=ChunkStats)
 
     def fingerprint(self, writer: Writer) -> str:
         return fingerprint(self.plan.fingerprint, writer.signature())
 
 
 @contextmanager
-def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Work]:
+def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[PreparedJob]:
     """On leaving without an error, the outputs' staging is removed."""
-    with listening() as warnings:
+    with collect_notices() as warnings:
         plan = make_plan(config, scratch)
-        writers = [make_writer(output, plan.surface) for output in config.outputs]
-    work = Work(plan, {}, [], warnings)
+        writers = [make_writer(output, plan.spec) for output in config.outputs]
+    job = PreparedJob(plan, {}, [], warnings)
     used = _used(plan)
     refuse_sources_as_outputs(plan, writers)
     for writer in writers:
-        look_at(writer, work, overwrite)
-        if overwrite and work.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
+        check_output(writer, job, overwrite)
+        if overwrite and job.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
             raise Refused(
                 f"{writer.location}: it is another job's output, and lies among the sources. "
                 "If its heights are wanted, write this job elsewhere. If not, delete it."
@@ -67,15 +67,15 @@ def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Work]
         for writer in writers:
             # Beside a finished output, this is from a run that died while tidying up.
             leftovers = Staging.beside(writer.location).exists()
-            if leftovers or work.outputs[str(writer.location)]:
+            if leftovers or job.outputs[str(writer.location)]:
                 stack.enter_context(claimed(writer, overwrite, partial(_confirm_unchanged, used)))
             if leftovers:  # claiming may have put an old output back
-                look_at(writer, work, overwrite)
-            if work.outputs[str(writer.location)]:
-                work.ledgers.append(stack.enter_context(closing(Ledger(writer, squares))))
-        if work.ledgers:
-            work.chunks = [chunk for chunk in plan.chunks if not resumed(chunk, work)]
-        yield work
+                check_output(writer, job, overwrite)
+            if job.outputs[str(writer.location)]:
+                job.ledgers.append(stack.enter_context(closing(Ledger(writer, squares))))
+        if job.ledgers:
+            job.chunks = [chunk for chunk in plan.chunks if not resume_chunk(chunk, job)]
+        yield job
 
 
 def refuse_sources_as_outputs(plan: Plan, writers: Iterable[Writer]) -> None:
@@ -98,14 +98,14 @@ def files_of(rasters: Iterable[Raster]) -> set[File]:
     return {file.outermost for raster in rasters for file in raster.files}
 
 
-def look_at(writer: Writer, work: Work, overwrite: bool) -> None:
+def check_output(writer: Writer, job: PreparedJob, overwrite: bool) -> None:
     """Note whether an output needs writing, and refuse if it cannot be."""
-    unfinished = writer.finished_fingerprint() != work.fingerprint(writer)
-    work.outputs[str(writer.location)] = unfinished
+    unfinished = writer.finished_fingerprint() != job.fingerprint(writer)
+    job.outputs[str(writer.location)] = unfinished
     if unfinished:
         writer.check()
-        whole = work.plan.surface.grid.window
-        refuse_if_too_large(writer, sum((c.square & whole).pixels for c in work.plan.chunks))
+        whole = job.plan.spec.grid.window
+        refuse_if_too_large(writer, sum((c.square & whole).pixels for c in job.plan.chunks))
         refuse_if_taken(writer.location, overwrite)
 
 
@@ -121,16 +121,16 @@ def _confirm_unchanged(sources: Collection[File]) -> None:
         list(pool.map(confirm, (f for f in sources if f.location.protocol in ("file", "s3"))))
 
 
-def resumed(chunk: Chunk, work: Work) -> bool:
+def resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:
     """Take up what an earlier try committed for a chunk, if it can be."""
-    if not all(ledger.has_earlier for ledger in work.ledgers):
+    if not all(ledger.has_earlier for ledger in job.ledgers):
         return False
-    inputs = work.plan.chunk_fingerprint(chunk)
-    records = [record for ledger in work.ledgers if (record := ledger.earlier(inputs))]
+    inputs = job.plan.chunk_fingerprint(chunk)
+    records = [record for ledger in job.ledgers if (record := ledger.earlier(inputs))]
     # The outputs must share one attempt, or two devices could leave them different pixels.
-    if len(records) < len(work.ledgers) or len({record.part.blob for record in records}) > 1:
+    if len(records) < len(job.ledgers) or len({record.part.blob for record in records}) > 1:
         return False
-    for ledger, record in zip(work.ledgers, records, strict=True):
+    for ledger, record in zip(job.ledgers, records, strict=True):
         ledger.accept(ledger.writer.pyramid.leaf(chunk.square), record.part)
-    work.tally.add(chunk, records[0].notes, resumed=True)
+    job.chunk_stats.add(chunk, records[0].stats, resumed=True)
     return True

@@ -11,7 +11,7 @@ from tilepipe.core.humanize import duration
 Phase = Literal["computing", "publishing", "finished", "failed", "stopped"]
 
 
-class State(IntEnum):
+class ChunkState(IntEnum):
     """Of a chunk. It is running once a worker has it, and failed until another has."""
 
     WAITING = 0
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress as RichProgress
 
 _SECONDS_BETWEEN_LINES = 5
-_MOST_WARNINGS = 40
+_MAX_WARNINGS = 40
 
 
 class Progress:
@@ -50,9 +50,9 @@ class Quiet(Progress):
 
     def warn(self, text: str) -> None:
         self._warnings += 1
-        if self._warnings <= _MOST_WARNINGS:
+        if self._warnings <= _MAX_WARNINGS:
             _print(f"Warning: {text}", sys.stderr)
-        elif self._warnings == _MOST_WARNINGS + 1:
+        elif self._warnings == _MAX_WARNINGS + 1:
             _print("Warning: there are more. --report lists them all.", sys.stderr)
 
 

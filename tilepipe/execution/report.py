@@ -5,7 +5,7 @@ from typing import Any
 
 from tilepipe.core.humanize import counted, duration
 from tilepipe.core.version import __version__
-from tilepipe.execution.chunk_stats import Tally
+from tilepipe.execution.chunk_stats import ChunkStats
 from tilepipe.model.operation import Operation
 from tilepipe.model.plan import Plan
 from tilepipe.planning.crs import name_of
@@ -16,16 +16,16 @@ Report = dict[str, Any]  # docs/config.md lists its fields
 
 def make_report(
     plan: Plan,
-    tally: Tally,
+    chunk_stats: ChunkStats,
     outputs: Mapping[str, bool],
     stages: Mapping[str, float],
     warnings: list[str],
     seconds: float,
 ) -> Report:
     """`outputs` says which ones this run wrote."""
-    grid, total = plan.surface.grid, len(plan.chunks)
-    computed = tally.devices.total()
-    devices = tally.devices.most_common()
+    grid, total = plan.spec.grid, len(plan.chunks)
+    computed = chunk_stats.devices.total()
+    devices = chunk_stats.devices.most_common()
     return {
         "version": __version__,
         "seconds": round(seconds, 3),
@@ -38,7 +38,7 @@ def make_report(
             "bounds": list(grid.bounds),
             "resolution": [grid.transform.a, -grid.transform.e],
             "vertical_crs": (vertical := vertical_part(grid.crs)) and str(vertical),
-            "units": plan.surface.units,
+            "units": plan.spec.units,
         },
         "layers": [
             {
@@ -54,7 +54,7 @@ def make_report(
         ],
         "unused": [str(raster) for raster in plan.unused],
         "skipped": [{"path": path, "reason": reason} for path, reason in plan.skipped],
-        **tally.findings(plan),
+        **chunk_stats.findings(plan),
         "outputs": [{"path": path, "written": written} for path, written in outputs.items()],
         "stage_seconds": {name: round(spent, 3) for name, spent in sorted(stages.items())},
         "warnings": warnings,
@@ -62,7 +62,7 @@ def make_report(
 
 
 def introduction(plan: Plan) -> str:
-    grid = plan.surface.grid
+    grid = plan.spec.grid
     rasters = sum(len(layer.tiles) for layer in plan.layers)
     return (
         f"{counted(rasters, 'raster')} to {grid.width} × {grid.height} pixels in "

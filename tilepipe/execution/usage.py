@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilepipe.core.stages import DEVICE, LOCK_WAIT
-from tilepipe.devices.faults import Fault, Unit
+from tilepipe.devices.faults import DeviceId, Fault
 
 
 @dataclass
@@ -41,7 +41,7 @@ class Usage:
         self._phases: dict[str, float] = {"compute": 0, "publish": 0}
         self.faults: dict[str, Fault] = {}  # these two by unit key
         self.revoked: Counter[str] = Counter()
-        self.work: dict[Unit, DeviceWork] = defaultdict(DeviceWork)
+        self.work: dict[DeviceId, DeviceWork] = defaultdict(DeviceWork)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -51,8 +51,8 @@ class Usage:
         finally:
             self._phases[name] += time.monotonic() - start
 
-    def add_chunk(self, unit: Unit, pixels: int, seconds: Mapping[str, float]) -> None:
-        work = self.work[unit]
+    def add_chunk(self, device_id: DeviceId, pixels: int, seconds: Mapping[str, float]) -> None:
+        work = self.work[device_id]
         work.chunks += 1
         work.pixels += pixels
         work.seconds.update(seconds)
@@ -62,7 +62,7 @@ class Usage:
             "phase_seconds": {name: round(spent, 3) for name, spent in self._phases.items()},
             "device_use": [
                 {
-                    **unit._asdict(),
+                    **device_id._asdict(),
                     "chunks": work.chunks,
                     "mpx_per_second": round(work.rate, 1),
                     "busy_seconds": round(work.busy, 3),
@@ -70,7 +70,7 @@ class Usage:
                     "copy_seconds": round(work.seconds["copies"], 4),
                     "lock_wait_seconds": round(work.lock_wait, 3),
                 }
-                for unit, work in sorted(self.work.items())
+                for device_id, work in sorted(self.work.items())
             ],
             "quarantined": [
                 fault._asdict() | {"chunks_revoked": self.revoked[key]}
@@ -79,12 +79,12 @@ class Usage:
         }
 
     def summary(self) -> Iterator[str]:
-        for unit, work in sorted(self.work.items()):
+        for device_id, work in sorted(self.work.items()):
             if work.takes_turns:
                 yield (
-                    f"{unit}: {work.rate:,.1f} Mpx/s; busy for {work.busy:.2f} s, "
+                    f"{device_id}: {work.rate:,.1f} Mpx/s; busy for {work.busy:.2f} s, "
                     f"{work.seconds['kernels']:.2f} s of it in kernels."
                 )
         for key, fault in self.faults.items():
             redone = f" Its finished chunks ({self.revoked[key]}) were redone."
-            yield f"{fault.unit} was quarantined." + redone * bool(self.revoked[key])
+            yield f"{fault.device_id} was quarantined." + redone * bool(self.revoked[key])

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import Floats
-from tilepipe.model.layer import Layer, Tile
+from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.projection import wrapped
 
 
-def lies_under(layer: Layer, tile: Tile, u: Floats, v: Floats) -> NDArray[np.bool_]:
+def lies_under(layer: Layer, tile: PlacedRaster, u: Floats, v: Floats) -> NDArray[np.bool_]:
     """Point by point: an outline would tear at a pole or the date line."""
     left, top, right, bottom = tile.window
     x, y = layer.projection.to_source(u, v)
@@ -16,7 +16,7 @@ def lies_under(layer: Layer, tile: Tile, u: Floats, v: Floats) -> NDArray[np.boo
     return (x >= left) & (x < right) & (y >= top) & (y < bottom)
 
 
-def pixels_over(layer: Layer, tile: Tile) -> float:
+def pixels_over(layer: Layer, tile: PlacedRaster) -> float:
     """Of the target, from a sample of each footprint."""
     across, down = (np.mgrid[:16, :16] + 0.5) / 16
     total = 0.0

@@ -12,11 +12,11 @@ from tilepipe.cluster.workers.sizing import worker_size
 from tilepipe.config import Config, Output
 from tilepipe.config.output import STEPS_A_METRE
 from tilepipe.core.grid import Window
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.devices.discover import might_have_device
 from tilepipe.explain.cover import pixels_over
 from tilepipe.io.entries import Entry, Member
-from tilepipe.model.layer import Layer, Tile
+from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.chunk import WINDOW_PIXELS
 
@@ -39,20 +39,20 @@ def covered_pixels(plan: Plan) -> int:
     total = 0
     for chunk in plan.chunks:
         tiles = (tile for layer in chunk.layers for tile in layer.tiles)
-        square = chunk.square & plan.surface.grid.window
+        square = chunk.square & plan.spec.grid.window
         total += _union_pixels(at & square for tile in tiles for at in tile.footprints)
     # Boxes overstate tiles that are turned, and a sum overstates tiles that overlap.
     summed = sum(pixels_over(layer, tile) for layer in plan.layers for tile in layer.tiles)
     return min(total, round(summed))
 
 
-def output_bytes(output: Output, surface: Surface, pixels: int) -> int:
-    is_whole = surface.dtype != "float32"
+def output_bytes(output: Output, spec: OutputSpec, pixels: int) -> int:
+    is_whole = spec.dtype != "float32"
     if output.stored_format == "pmtiles":
         step = max(output.precision or 1 / STEPS_A_METRE[output.encoding], is_whole)
         each = max(_FINEST_TERRAIN_TILE - math.log2(256 * step) / 8, 0.25)
     elif output.stored_compression == "none":
-        each = np.dtype(surface.dtype).itemsize
+        each = np.dtype(spec.dtype).itemsize
     elif output.stored_format == "zarr":
         each = _PACKED_IN_ZARR[is_whole]
     else:
@@ -82,7 +82,7 @@ def memory(config: Config, plan: Plan) -> Memory:
     """For a cluster on this machine, with one GPU if it has any."""
     run, workers = config.run, local_workers(config.run)
     threads = worker_size(run, workers).threads
-    chunk = max((chunk.square & plan.surface.grid.window).pixels for chunk in plan.chunks)
+    chunk = max((chunk.square & plan.spec.grid.window).pixels for chunk in plan.chunks)
     window = max(
         min(chunk * _density(layer, layer.tiles[0]), layer.extent.pixels, WINDOW_PIXELS)
         for layer in plan.layers
@@ -95,7 +95,7 @@ def memory(config: Config, plan: Plan) -> Memory:
     return Memory(round(idle + min(workers * threads, len(plan.chunks)) * each), workers, threads)
 
 
-def _density(layer: Layer, tile: Tile) -> float:
+def _density(layer: Layer, tile: PlacedRaster) -> float:
     """Source pixels to a target pixel, in the middle of a tile."""
     if not tile.footprints:
         return 0

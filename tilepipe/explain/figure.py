@@ -13,12 +13,12 @@ Colour = tuple[int, int, int]
 INK: Colour = 40, 44, 52
 FONT = ImageFont.load_default(14)  # it has little beyond ASCII
 MARGIN, KEY_HEIGHT = 16, 14
-_ABOVE, _BELOW, _LEAST_WIDTH = 58, 58, 560
+_ABOVE, _BELOW, _MIN_WIDTH = 58, 58, 560
 
 
-class Sheet:
+class Figure:
     def __init__(self, body: Image.Image, title: str, subtitle: str) -> None:
-        widths = body.width, _LEAST_WIDTH, FONT.getlength(title), FONT.getlength(subtitle)
+        widths = body.width, _MIN_WIDTH, FONT.getlength(title), FONT.getlength(subtitle)
         self.width = round(max(widths))  # between the margins
         size = self.width + 2 * MARGIN, body.height + _ABOVE + _BELOW
         self.image = Image.new("RGB", size, "white")

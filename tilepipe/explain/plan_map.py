@@ -9,19 +9,19 @@ from PIL import Image, ImageDraw
 from tilepipe.core.grid import Window, to_pixels
 from tilepipe.core.humanize import counted
 from tilepipe.explain.cover import lies_under
-from tilepipe.explain.figure import FONT, INK, KEY_HEIGHT, Sheet, fitted
-from tilepipe.model.layer import Layer, Tile
+from tilepipe.explain.figure import FONT, INK, KEY_HEIGHT, Figure, fitted
+from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import name_of
 
 _SIDE = 900
 _LAYERS = (166, 201, 232), (247, 208, 150), (203, 186, 226), (238, 228, 150), (200, 178, 160)
 _BARE, _GAP, _DONE = (255, 255, 255), (220, 40, 40), (20, 150, 70)
-_LEAST_CHUNK = 6  # pixels of the map; lines between smaller ones would hide all else
+_MIN_CHUNK = 6  # pixels of the map; lines between smaller ones would hide all else
 
 
 def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
-    grid = plan.surface.grid
+    grid = plan.spec.grid
     width, height = fitted(grid.width * grid.transform.a, grid.height * -grid.transform.e, _SIDE)
     scale = np.array([width / grid.width, height / grid.height] * 2)
     tiles = [(n, layer, tile) for n, layer in enumerate(plan.layers) for tile in layer.tiles]
@@ -36,7 +36,7 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
     pen, waiting = ImageDraw.Draw(body, "RGBA"), {chunk.square for chunk in to_do}
     for chunk in plan.chunks:
         shade = None if chunk.square in waiting else (*_DONE, 128)
-        lines = (255, 255, 255, 200) if chunk.square.width * scale[0] > _LEAST_CHUNK else shade
+        lines = (255, 255, 255, 200) if chunk.square.width * scale[0] > _MIN_CHUNK else shade
         if lines:
             pen.rectangle((scale * chunk.square).tolist(), shade, lines)
     for west, south, east, north in plan.gaps:
@@ -46,18 +46,18 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
     for number, (_, _, tile) in enumerate(tiles):
         _label(pen, owners, number, tile, scale)
 
-    sheet = Sheet(
+    figure = Figure(
         body,
         f"{counted(len(tiles), 'raster')} in {counted(len(plan.layers), 'layer')}, "
         f"{len(to_do)} of {counted(len(plan.chunks), 'chunk')} to do",
         f"{grid.width} x {grid.height} pixels in {name_of(grid.crs)}",
     )
     shown = _LAYERS[: len(plan.layers)]
-    sheet.add_key(_swatch(*shown), "layers, top first" if len(shown) > 1 else "sources")
+    figure.add_key(_swatch(*shown), "layers, top first" if len(shown) > 1 else "sources")
     done = tuple((under + over) // 2 for under, over in zip(shown[0], _DONE, strict=True))
     for colour, label in (done, "chunks done"), (_BARE, "no source"), (_GAP, "enclosed gap"):
-        sheet.add_key(_swatch(colour), label)
-    return sheet.image
+        figure.add_key(_swatch(colour), label)
+    return figure.image
 
 
 def _on_map(footprint: Window, owners: NDArray[np.int_], scale: NDArray[np.float64]) -> Window:
@@ -65,7 +65,11 @@ def _on_map(footprint: Window, owners: NDArray[np.int_], scale: NDArray[np.float
 
 
 def _paint(
-    owners: NDArray[np.int_], number: int, layer: Layer, tile: Tile, scale: NDArray[np.float64]
+    owners: NDArray[np.int_],
+    number: int,
+    layer: Layer,
+    tile: PlacedRaster,
+    scale: NDArray[np.float64],
 ) -> None:
     for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
         rows, cols = np.mgrid[box.top : box.bottom, box.left : box.right] + 0.5
@@ -78,7 +82,7 @@ def _label(
     pen: ImageDraw.ImageDraw,
     owners: NDArray[np.int_],
     number: int,
-    tile: Tile,
+    tile: PlacedRaster,
     scale: NDArray[np.float64],
 ) -> None:
     """With the name of its download, if that fits where it shows."""

@@ -8,9 +8,9 @@ from typing import Any
 from tilepipe.commit.destination_checks import refuse_if_source, refuse_if_taken
 from tilepipe.commit.ledger import Ledger
 from tilepipe.config import Config
-from tilepipe.errors import Refused, before_start, listening, notice
-from tilepipe.execution.chunk_stats import Tally
-from tilepipe.execution.prepare import Work, files_of, look_at, resumed
+from tilepipe.errors import Refused, before_start, collect_notices, notice
+from tilepipe.execution.chunk_stats import ChunkStats
+from tilepipe.execution.prepare import PreparedJob, check_output, files_of, resume_chunk
 from tilepipe.execution.report import make_report
 from tilepipe.explain import estimates
 from tilepipe.formats.registry import make_writer
@@ -23,7 +23,7 @@ from tilepipe.sources.raster import Raster
 
 
 @dataclass(frozen=True)
-class Outlook:
+class PlanSummary:
     config: Config
     plan: Plan
     to_do: list[Chunk]
@@ -34,9 +34,9 @@ class Outlook:
     def as_json(self) -> dict[str, Any]:
         """docs/commands.md lists its fields."""
         plan, total = self.plan, len(self.plan.chunks)
-        report = make_report(plan, Tally(), {}, {}, [], 0)
+        report = make_report(plan, ChunkStats(), {}, {}, [], 0)
         pixels = estimates.covered_pixels(plan)
-        sizes = [estimates.output_bytes(out, plan.surface, pixels) for out in self.config.outputs]
+        sizes = [estimates.output_bytes(out, plan.spec, pixels) for out in self.config.outputs]
         return {
             "version": report["version"],
             "sources": [
@@ -49,7 +49,7 @@ class Outlook:
             "layers": report["layers"],
             "grid": report["grid"],
             "resampling": self.config.target.resampling,
-            "dtype": plan.surface.dtype,
+            "dtype": plan.spec.dtype,
             "gaps": [list(gap) for gap in plan.gaps],
             "chunks": {
                 "size": self.config.run.chunk_size,
@@ -72,28 +72,28 @@ class Outlook:
         }
 
 
-def look_ahead(config: Config) -> Outlook:
+def summarize_plan(config: Config) -> PlanSummary:
     """Refuses what a run would refuse even with --overwrite."""
     parent = None if config.run.scheduler else config.run.scratch
-    with before_start(), listening() as warnings, ExitStack() as stack:
+    with before_start(), collect_notices() as warnings, ExitStack() as stack:
         scratch = stack.enter_context(closing(Scratch(parent, secrets.token_hex(4))))
         plan = make_plan(config, scratch)
-        writers = [make_writer(output, plan.surface) for output in config.outputs]
+        writers = [make_writer(output, plan.spec) for output in config.outputs]
         rasters = [tile.raster for layer in plan.layers for tile in layer.tiles]
         sources = {file.location for file in files_of([*rasters, *plan.unused])}
-        work, squares = Work(plan, {}, [], warnings), [chunk.square for chunk in plan.chunks]
+        job, squares = PreparedJob(plan, {}, [], warnings), [chunk.square for chunk in plan.chunks]
         states = []
         for writer in writers:
             refuse_if_source(writer.location, sources)
-            look_at(writer, work, overwrite=True)
-            if work.outputs[str(writer.location)]:
-                work.ledgers.append(ledger := stack.enter_context(closing(Ledger(writer, squares))))
+            check_output(writer, job, overwrite=True)
+            if job.outputs[str(writer.location)]:
+                job.ledgers.append(ledger := stack.enter_context(closing(Ledger(writer, squares))))
                 begun = "unfinished" if ledger.has_earlier else "new"
                 states.append("taken" if _is_taken(writer) else begun)
             else:
                 states.append("finished")
-        to_do = [chunk for chunk in plan.chunks if work.ledgers and not resumed(chunk, work)]
-        return Outlook(config, plan, to_do, states, estimates.memory(config, plan), warnings)
+        to_do = [chunk for chunk in plan.chunks if job.ledgers and not resume_chunk(chunk, job)]
+        return PlanSummary(config, plan, to_do, states, estimates.memory(config, plan), warnings)
 
 
 def _is_taken(writer: Writer) -> bool:

@@ -10,13 +10,13 @@ from tilepipe.core.humanize import counted, size
 _NAMED = 5  # files in a list; --json has them all
 
 
-def as_text(outlook: dict[str, Any]) -> str:
+def as_text(summary: dict[str, Any]) -> str:
     sections = {
-        "Sources": _layers(outlook),
-        "Skipped": _skipped(outlook["skipped"]),
-        "Target": _target(outlook),
-        "Outputs": _outputs(outlook["outputs"]),
-        "Work": _work(outlook["chunks"], outlook["estimates"]),
+        "Sources": _layers(summary),
+        "Skipped": _skipped(summary["skipped"]),
+        "Target": _target(summary),
+        "Outputs": _outputs(summary["outputs"]),
+        "Work": _work(summary["chunks"], summary["estimates"]),
     }
     return "\n".join(
         f"{'' if number else title:9}{line}"
@@ -25,11 +25,11 @@ def as_text(outlook: dict[str, Any]) -> str:
     )
 
 
-def _layers(outlook: dict[str, Any]) -> Iterator[str]:
+def _layers(summary: dict[str, Any]) -> Iterator[str]:
     members = defaultdict(list)
-    for source in outlook["sources"]:
+    for source in summary["sources"]:
         members[source["layer"]].append(source)
-    for number, layer in enumerate(outlook["layers"]):
+    for number, layer in enumerate(summary["layers"]):
         sources = members[number]
         yield (
             f"Layer {number + 1}: {counted(len(sources), 'raster')} in {layer['crs']}, "
@@ -61,13 +61,13 @@ def _skipped(skipped: list[dict[str, str]]) -> Iterator[str]:
         yield f"{_short(first)}{f' and {len(others)} more' * bool(others)}: {reason}"
 
 
-def _target(outlook: dict[str, Any]) -> Iterator[str]:
-    grid = outlook["grid"]
+def _target(summary: dict[str, Any]) -> Iterator[str]:
+    grid = summary["grid"]
     pixel = _pair(grid["resolution"])
     yield f"{grid['width']} × {grid['height']} pixels of {pixel} in {grid['crs']}"
     yield f"Bounds [{', '.join(f'{edge:.10g}' for edge in grid['bounds'])}]"
     units = grid["units"] and f"heights in {grid['units']}"
-    facts = outlook["resampling"].capitalize(), outlook["dtype"], units, grid["vertical_crs"]
+    facts = summary["resampling"].capitalize(), summary["dtype"], units, grid["vertical_crs"]
     yield ", ".join(filter(None, facts))
 
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tilepipe.core.grid import Floats, Grid, Heights
-from tilepipe.explain.figure import INK, KEY_HEIGHT, Sheet, fitted
-from tilepipe.explain.thumbnail import Glimpse
+from tilepipe.explain.figure import INK, KEY_HEIGHT, Figure, fitted
+from tilepipe.explain.thumbnail import Thumbnail
 from tilepipe.planning.crs import horizontal, name_of
 
 _LAND = (
@@ -21,7 +21,7 @@ _CHECKS = np.array([(226, 226, 232), (203, 203, 212)], np.uint8)
 _STEEP = 0.8  # the slope that the steepest twentieth of the ground is drawn with
 
 
-def shaded_relief(seen: Glimpse, title: str, side: int) -> Image.Image:
+def shaded_relief(seen: Thumbnail, title: str, side: int) -> Image.Image:
     grid = seen.grid
     heights = _resized(seen.heights, fitted(*_proportions(grid), side))
     valid = np.isfinite(heights)
@@ -29,17 +29,17 @@ def shaded_relief(seen: Glimpse, title: str, side: int) -> Image.Image:
     where = f" in {name_of(grid.crs)}" if grid.crs else ""
     subtitle = f"{grid.width} x {grid.height} pixels{where}"
     if not valid.any():
-        sheet = Sheet(Image.fromarray(pixels), title, subtitle)
+        figure = Figure(Image.fromarray(pixels), title, subtitle)
     else:
         low, high = float(heights[valid].min()), float(heights[valid].max())
         lit = _tints(heights[valid], low, high) * _light(heights)[valid][:, None]
         pixels[valid] = np.minimum(lit, 255)
-        sheet = Sheet(Image.fromarray(pixels), title, subtitle)
-        _add_scale(sheet, low, high, seen.units)
+        figure = Figure(Image.fromarray(pixels), title, subtitle)
+        _add_scale(figure, low, high, seen.units)
     voids = float(np.mean(~np.isfinite(seen.heights)))
     share = "under 0.1%" if 0 < voids < 0.001 else f"{voids:.1%}" if voids else "none"
-    sheet.add_key(Image.fromarray(_chequered((KEY_HEIGHT, 2 * KEY_HEIGHT))), f"voids: {share}")
-    return sheet.image
+    figure.add_key(Image.fromarray(_chequered((KEY_HEIGHT, 2 * KEY_HEIGHT))), f"voids: {share}")
+    return figure.image
 
 
 def _proportions(grid: Grid) -> tuple[float, float]:
@@ -80,15 +80,15 @@ def _tints(heights: Heights | Floats, low: float, high: float) -> Floats:
     return np.stack([np.interp(heights, stops, band) for band in np.transpose(colours)], -1)
 
 
-def _add_scale(sheet: Sheet, low: float, high: float, units: str | None) -> None:
-    width = min(sheet.width - 230, 480)
+def _add_scale(figure: Figure, low: float, high: float, units: str | None) -> None:
+    width = min(figure.width - 230, 480)
     ramp = _tints(np.tile(np.linspace(low, high, width), (KEY_HEIGHT, 1)), low, high)
-    left = sheet.add_key(Image.fromarray(ramp.astype(np.uint8)), units or "")
-    bottom = sheet.key_top + KEY_HEIGHT
+    left = figure.add_key(Image.fromarray(ramp.astype(np.uint8)), units or "")
+    bottom = figure.key_top + KEY_HEIGHT
     for height in _ticks(low, high):
         x = left + width * ((height - low) / (high - low) if high > low else 0.5)
-        sheet.pen.line((x, bottom, x, bottom + 4), INK)
-        sheet.write(x, bottom + 14, f"{height + 0:g}", "mm")
+        figure.pen.line((x, bottom, x, bottom + 4), INK)
+        figure.write(x, bottom + 14, f"{height + 0:g}", "mm")
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -19,16 +19,16 @@ from tilepipe.io.location import Location, Stat
 from tilepipe.io.streams import file_reader, paged
 
 _SHEETS = "mosaic.vrt"
-_MOST_PIXELS = 1 << 30  # of the level that is read
+_MAX_PIXELS = 1 << 30  # of the level that is read
 
 
-class Glimpse(NamedTuple):
+class Thumbnail(NamedTuple):
     heights: Heights  # over the whole grid
     grid: Grid  # at full resolution; its CRS may be empty
     units: str | None
 
 
-def glimpse(output: Location, side: int) -> Glimpse:
+def read_thumbnail(output: Location, side: int) -> Thumbnail:
     """With at least `side` pixels along its longer side, if it has so many."""
     if stat := output.stat():
         if output.name.lower().endswith(".pmtiles"):
@@ -43,7 +43,7 @@ def glimpse(output: Location, side: int) -> Glimpse:
     raise TilepipeError(f"{output}: no GeoTIFF or Zarr store is there. Check the path.")
 
 
-def _through_gdal(folder: Location, files: Mapping[str, Stat], name: str, side: int) -> Glimpse:
+def _through_gdal(folder: Location, files: Mapping[str, Stat], name: str, side: int) -> Thumbnail:
     with ExitStack() as stack:
         prefix = f"{folder}/"
         if not folder.is_local:
@@ -59,7 +59,7 @@ def _through_gdal(folder: Location, files: Mapping[str, Stat], name: str, side: 
                 _check_size(folder / name, grid, max(dataset.overviews(1), default=1))
                 stored = dataset.read(1, out_shape=grid.window.coarsened(factor).shape, masked=True)
                 heights = stored.astype(np.float32).filled(np.nan)
-                return Glimpse(
+                return Thumbnail(
                     heights * dataset.scales[0] + dataset.offsets[0], grid, dataset.units[0]
                 )
         except gdal.GDAL_ERRORS as error:
@@ -69,7 +69,7 @@ def _through_gdal(folder: Location, files: Mapping[str, Stat], name: str, side: 
             ) from error
 
 
-def _of_zarr(store: Location, side: int) -> Glimpse:
+def _of_zarr(store: Location, side: int) -> Thumbnail:
     import zarr
     from zarr.storage import FsspecStore
 
@@ -94,7 +94,7 @@ def _of_zarr(store: Location, side: int) -> Glimpse:
                 "Name a finished output."
             ) from error
     heights = np.where(stored == found.fill_value, np.nan, stored).astype(np.float32)
-    return Glimpse(heights, grid, found.attrs.get("units"))
+    return Thumbnail(heights, grid, found.attrs.get("units"))
 
 
 def _level(grid: Grid, side: int) -> int:
@@ -102,8 +102,8 @@ def _level(grid: Grid, side: int) -> int:
 
 
 def _check_size(output: Location, grid: Grid, coarsest: int) -> None:
-    if (pixels := grid.window.coarsened(coarsest).pixels) > _MOST_PIXELS:
+    if (pixels := grid.window.coarsened(coarsest).pixels) > _MAX_PIXELS:
         raise TilepipeError(
             f"{output}: a preview would have to read {pixels:,} pixels, and the limit is "
-            f"{_MOST_PIXELS:,}. Write it with `overviews: true`, and any `sheet_size` larger."
+            f"{_MAX_PIXELS:,}. Write it with `overviews: true`, and any `sheet_size` larger."
         )

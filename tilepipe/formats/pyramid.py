@@ -44,7 +44,7 @@ class Pyramid:
         """A node's pixels at its own level or a coarser one."""
         return (node.square & self.pixels(node.level)).coarsened(1 << level - node.level)
 
-    def seed_level(self, node: Node) -> int:
+    def parent_level(self, node: Node) -> int:
         """The first level that a node does not encode. `depth` if there is none."""
         if self.window(node, node.level) == self.pixels(node.level):
             return self.depth
@@ -54,6 +54,6 @@ class Pyramid:
         return min(level, self.depth)
 
     def parents(self, node: Node) -> list[Node]:
-        level = self.seed_level(node)
+        level = self.parent_level(node)
         squares = self.window(node, level).squares(_NODE_SIZE) if level < self.depth else ()
         return [Node(level, square) for square in squares]

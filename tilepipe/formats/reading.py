@@ -8,7 +8,7 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io.location import Location
 
 # A tile's level, row and column, and its heights or what is wrong with it.
-Stored = tuple[int, int, int, Heights | str]
+StoredTile = tuple[int, int, int, Heights | str]
 
 # A seal is the CRC-32 of the very bytes that hold it, taken while its digits are zeros.
 UNSEALED = "tilepipe-crc32:00000000"
@@ -24,7 +24,7 @@ def is_sealed(data: bytes) -> bool:
     return bool(_SEAL.search(data)) and sealed(data) == data
 
 
-def sound(file: Location, tile: Heights | str) -> Heights:
+def require_intact(file: Location, tile: Heights | str) -> Heights:
     if isinstance(tile, str):
         raise TilepipeError(f"{file}: {tile}.")
     return tile

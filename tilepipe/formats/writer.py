@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tilepipe.core.grid import Heights
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import Stored
+from tilepipe.formats.reading import StoredTile
 from tilepipe.io.location import Location
 
 # An encoded tile, and where it lies in a staged blob. Staged work holds these as they are.
@@ -35,7 +35,7 @@ def segment_size(segment: Segment) -> int:
     return segment.size if isinstance(segment, Span) else len(segment)
 
 
-class Recipe(NamedTuple):
+class FileLayout(NamedTuple):
     """How to assemble one file."""
 
     name: str  # below the output's path; empty if the output is this file
@@ -97,13 +97,13 @@ class Writer(Protocol):
     def encode(self, tile: Heights) -> bytes:
         """A whole tile of settled heights, as it will lie in the output."""
 
-    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+    def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         """The output's files, which must hold `fingerprint`."""
 
     def finished_fingerprint(self) -> str | None:
         """That of the complete output at its location, if there is one."""
 
-    def stored_tiles(self) -> Iterator[Stored]:
+    def stored_tiles(self) -> Iterator[StoredTile]:
         """Read the whole finished output. Raises if its structure is broken."""
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:

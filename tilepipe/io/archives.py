@@ -11,32 +11,32 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io.entries import Entry, Member, Packing
 from tilepipe.io.streams import ReadAt, SeekableFile, damaged, refuse_bomb
 
-MOST_MEMBERS = 200_000  # in one download, at all depths. OS Terrain 50 has about 17,000.
-MOST_DEPTH = 4
+MAX_MEMBERS = 200_000  # in one download, at all depths. OS Terrain 50 has about 17,000.
+MAX_DEPTH = 4
 ZIP_MAGIC = b"PK\x03\x04"
 
-_MOST_DIRECTORY_BYTES = 64 << 20
+_MAX_DIRECTORY_BYTES = 64 << 20
 _ZIP_PACKINGS: dict[int, Packing] = {0: "stored", 8: "deflate", 9: "deflate64", 12: "bzip2"}
 
 
 def members(archive: Entry, read_at: ReadAt) -> list[Member]:
     listing = _in_tar if archive.path.lower().endswith(".tar") else _in_zip
-    found = list(islice(listing(archive, read_at), MOST_MEMBERS + 1))
-    if len(found) > MOST_MEMBERS:
+    found = list(islice(listing(archive, read_at), MAX_MEMBERS + 1))
+    if len(found) > MAX_MEMBERS:
         raise too_many(archive)
     return found
 
 
 def too_many(archive: Entry) -> TilepipeError:
     return TilepipeError(
-        f"{archive}: it holds more than {MOST_MEMBERS:,} files, which is the limit. "
+        f"{archive}: it holds more than {MAX_MEMBERS:,} files, which is the limit. "
         "Unpack it, or split it."
     )
 
 
 def _in_zip(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
     def read_directory(offset: int, size: int) -> bytes:
-        if size > _MOST_DIRECTORY_BYTES:
+        if size > _MAX_DIRECTORY_BYTES:
             raise too_many(archive)
         return read_at(offset, size)
 

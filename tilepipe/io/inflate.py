@@ -24,7 +24,7 @@ Bytes = NDArray[np.uint8]
 Segment = Sequence[Bytes]
 
 SEGMENT = 8 << 20  # packed bytes
-MOST_OUT = 30 << 20  # in one piece; malloc reuses this much
+MAX_OUT = 30 << 20  # in one piece; malloc reuses this much
 _WINDOW = 1 << 15
 _SEARCH_STEP, _SEARCH_REACH = 1 << 17, 2 << 20
 # Not the last block; with its own codes; over 16 distances and 11 code lengths, as nearly all have.
@@ -142,7 +142,7 @@ def _inflated(window: bytes, segment: Segment) -> Bytes | None:
 
     stream = np.concatenate([_stored(window, last=False), *segment, _PROVING_END])
     try:
-        out = deflate_decode(stream.data, raw=True, out=np.empty(MOST_OUT, np.uint8).data)  # type: ignore[arg-type]
+        out = deflate_decode(stream.data, raw=True, out=np.empty(MAX_OUT, np.uint8).data)  # type: ignore[arg-type]
     except DeflateError:
         return None
     data = np.frombuffer(out, np.uint8)[_WINDOW:]

@@ -33,7 +33,7 @@ class Scratch:
                 self.identity = marker.read_text()  # the same for all who share the folder
 
     @classmethod
-    def passing(cls) -> "closing[Scratch]":
+    def temporary(cls) -> "closing[Scratch]":
         """For looking at sources outside a run."""
         return closing(cls(None, secrets.token_hex(4)))
 

@@ -15,7 +15,7 @@ from isal import igzip_lib, isal_zlib
 from tilepipe.errors import TilepipeError
 from tilepipe.io import http
 from tilepipe.io.entries import Entry, File, Member
-from tilepipe.io.inflate import MOST_OUT, SEGMENT, inflate, lent_cores
+from tilepipe.io.inflate import MAX_OUT, SEGMENT, inflate, lent_cores
 
 Block = bytes | memoryview
 ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
@@ -23,7 +23,7 @@ ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of
 BULK = 16 << 20  # few large steps, because each one waits for the GIL
 _PAGE = 16 << 10
 _PAGES_KEPT = 512
-_MOST_PAGES_AHEAD = 64
+_MAX_PAGES_AHEAD = 64
 _SMALL = 128 << 10  # a member that is read whole for its header
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LOCAL_HEADER_ROOM = 1024  # for the name and extra fields, so that one read usually serves
@@ -36,7 +36,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     ".xz": lzma.LZMADecompressor,
 }
 # Deflate shrinks a flat sea 1,030 times. More than this is made to fill a disk.
-_MOST_EXPANSION = 5000
+_MAX_EXPANSION = 5000
 _HARMLESS_BYTES = 1 << 30
 
 
@@ -46,9 +46,9 @@ def damaged(entry: Entry, cause: str) -> TilepipeError:
 
 def refuse_bomb(entry: Entry, size: int) -> None:
     """`size` is what `entry` unpacks to."""
-    if size > max(_HARMLESS_BYTES, _MOST_EXPANSION * entry.outermost.size):
+    if size > max(_HARMLESS_BYTES, _MAX_EXPANSION * entry.outermost.size):
         raise TilepipeError(
-            f"{entry}: it unpacks to over {_MOST_EXPANSION:,} times the size of its download, "
+            f"{entry}: it unpacks to over {_MAX_EXPANSION:,} times the size of its download, "
             "which is the limit. If you trust it, unpack it yourself."
         )
 
@@ -77,7 +77,7 @@ def paged(read_at: ReadAt) -> ReadAt:
     def page(number: int, end: int) -> bytes:
         nonlocal fetched
         if number not in pages:
-            ahead = min(2 * len(fetched), _MOST_PAGES_AHEAD) if number == fetched.stop else 0
+            ahead = min(2 * len(fetched), _MAX_PAGES_AHEAD) if number == fetched.stop else 0
             fetched = range(number, max(end, number + ahead))
             data = read_at(number * _PAGE, len(fetched) * _PAGE)
             for place, each in enumerate(fetched):
@@ -158,7 +158,7 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Bl
 
 def _is_worth_cutting(member: Member) -> bool:
     """Not if its segments would be too large to hold, or if it is mostly stored as it is."""
-    shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MOST_OUT / SEGMENT
+    shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MAX_OUT / SEGMENT
     return shrinks and member.packed_size > 2 * SEGMENT
 
 
@@ -200,7 +200,7 @@ def _drained(decompressor: Any, block: bytes, step: int) -> Iterator[bytes]:
         yield decompressor.decompress(b"", 2 * step)
 
 
-def peeker(member: Member, archive: ReadAt, reach: int, beyond: ReadAt) -> ReadAt:
+def head_reader(member: Member, archive: ReadAt, reach: int, beyond: ReadAt) -> ReadAt:
     """Read a member's first `reach` bytes by unpacking no more than that; the rest, `beyond`.
 
     One that is not compressed is read where it lies.

@@ -68,7 +68,7 @@ class Device(NamedTuple):
 
 class Encoded(NamedTuple):
     tiles: Sequence[bytes | memoryview | None]  # as `Levels.squares`; None if wholly void
-    seed: Heights
+    coarsest: Heights
 
 
 class Encoder(Protocol):

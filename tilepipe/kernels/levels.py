@@ -8,7 +8,7 @@ import numpy as np
 from tilepipe.core.grid import Heights, Window
 from tilepipe.kernels.pixels import halve
 
-Settle = Callable[[Heights], Heights]  # to the values that will be stored
+Quantize = Callable[[Heights], Heights]  # to the values that will be stored
 
 
 class Levels(NamedTuple):
@@ -30,10 +30,10 @@ class Levels(NamedTuple):
         part = Window(*(edge << level for edge in square)) & self.window
         return Levels(self.heights[part.slices(self.window)], part, level)
 
-    def arrays(self, settle: Settle) -> Iterator[Heights]:
+    def arrays(self, quantize: Quantize) -> Iterator[Heights]:
         """From level 0 to the seed."""
         yield (heights := self.heights)
         for left, top, _, _ in map(self.at, range(self.tiled)):
             if left % 2 or top % 2:
                 heights = np.pad(heights, ((top % 2, 0), (left % 2, 0)), constant_values=np.nan)
-            yield (heights := settle(halve(heights)))
+            yield (heights := quantize(halve(heights)))

@@ -33,7 +33,7 @@ def _sums(heights: Heights) -> Heights:
     return pairs[:, ::2] + pairs[:, 1::2]
 
 
-def survey(heights: Heights) -> tuple[int, float, float]:
+def height_stats(heights: Heights) -> tuple[int, float, float]:
     """How many heights are valid, the lowest and the highest."""
     valid, lowest = heights.size, heights.min()
     if np.isnan(lowest):

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import Heights
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import notice
-from tilepipe.kernels.pixels import survey
+from tilepipe.kernels.pixels import height_stats
 
 _SLAB_ROWS = 256  # bounds what is held in float64
 _NODATA_CLEARANCE = 7e-7  # GDAL takes floats within about 5e-7 of nodata for nodata
@@ -39,38 +39,37 @@ def round_to_integers(heights: Heights, low: float, high: float, nodata: float) 
         slab[:] = whole
 
 
-def as_heights(stored: NDArray[Any], surface: Surface) -> Heights:
+def from_stored(stored: NDArray[Any], spec: OutputSpec) -> Heights:
     heights = stored.astype(np.float32)
-    heights[stored == stored.dtype.type(surface.nodata)] = np.nan
+    heights[stored == stored.dtype.type(spec.nodata)] = np.nan
     return heights
 
 
-def settle(surface: Surface, heights: Heights) -> Heights:
+def quantize(spec: OutputSpec, heights: Heights) -> Heights:
     """Change heights, in place, to the values that will be stored. Voids stay NaN."""
-    if surface.dtype == "float32":
-        return clear_of(surface.nodata, heights)
-    limits = np.iinfo(surface.dtype)
-    _, lowest, highest = survey(heights)
+    if spec.dtype == "float32":
+        return clear_of(spec.nodata, heights)
+    limits = np.iinfo(spec.dtype)
+    _, lowest, highest = height_stats(heights)
     if lowest < limits.min - 0.5 or highest >= limits.max + 0.5:
         notice(
-            f"target.dtype: {surface.dtype} holds only {limits.min} to {limits.max}, so heights "
+            f"target.dtype: {spec.dtype} holds only {limits.min} to {limits.max}, so heights "
             "beyond that are clamped. Choose a wider type, such as float32."
         )
-    round_to_integers(heights, float(limits.min), float(limits.max), surface.nodata)
+    round_to_integers(heights, float(limits.min), float(limits.max), spec.nodata)
     return heights
 
 
-def to_stored(surface: Surface, settled: Heights) -> NDArray[Any]:
+def to_stored(spec: OutputSpec, quantized: Heights) -> NDArray[Any]:
     """Settled heights in the stored type, with nodata for voids."""
-    if surface.dtype == "float32" and math.isnan(surface.nodata):
-        return settled
-    voids = np.isnan(settled)
-    if surface.dtype == "int32":  # float32 cannot tell the ends of this type from their neighbours
-        limits = np.iinfo(surface.dtype)
+    if spec.dtype == "float32" and math.isnan(spec.nodata):
+        return quantized
+    voids = np.isnan(quantized)
+    if spec.dtype == "int32":  # float32 cannot tell the ends of this type from their neighbours
+        limits = np.iinfo(spec.dtype)
         low, high = (
-            end + step * (end == surface.nodata)
-            for end, step in ((limits.min, 1), (limits.max, -1))
+            end + step * (end == spec.nodata) for end, step in ((limits.min, 1), (limits.max, -1))
         )
-        wide = np.clip(settled.astype(np.float64), low, high)
-        return np.where(voids, surface.nodata, wide).astype(surface.dtype)
-    return np.where(voids, np.float32(surface.nodata), settled).astype(surface.dtype, copy=False)
+        wide = np.clip(quantized.astype(np.float64), low, high)
+        return np.where(voids, spec.nodata, wide).astype(spec.dtype)
+    return np.where(voids, np.float32(spec.nodata), quantized).astype(spec.dtype, copy=False)

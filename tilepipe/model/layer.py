@@ -16,15 +16,15 @@ from tilepipe.sources.raster import Raster
 Reader = Callable[[Raster, Window, Heights], None]
 
 
-class Tile(NamedTuple):
+class PlacedRaster(NamedTuple):
     raster: Raster
     window: Window  # where it lies on the layer's grid
     footprints: tuple[Window, ...]  # the target pixels that it may cover
 
 
 class Overlap(NamedTuple):
-    upper: Tile
-    lower: Tile
+    upper: PlacedRaster
+    lower: PlacedRaster
 
 
 class Feather(NamedTuple):
@@ -42,7 +42,7 @@ class Feather(NamedTuple):
 class Layer:
     projection: Projection
     extent: Window  # of the whole layer, whichever of its tiles are listed
-    tiles: tuple[Tile, ...]  # earlier wins
+    tiles: tuple[PlacedRaster, ...]  # earlier wins
     name: str = ""
     shift: DatumShift | None = None
     feather: Feather | None = None

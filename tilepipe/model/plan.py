@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Bounds, Window
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.kernels.interface import Sampling
 from tilepipe.model.cutline import Cutline
 from tilepipe.model.grid_files import GridFile
@@ -28,17 +28,17 @@ class Chunk:
         return [tile.raster for layer in self.layers for tile in layer.tiles]
 
 
-class Recipe(NamedTuple):
+class WarpSpec(NamedTuple):
     """What all the chunks of a job share."""
 
-    surface: Surface
+    spec: OutputSpec
     sampling: Sampling
     cutline: Cutline | None = None
 
 
 @dataclass(frozen=True)
 class Plan:
-    surface: Surface
+    spec: OutputSpec
     sampling: Sampling
     layers: tuple[Layer, ...]
     operations: tuple[Operation, ...]  # one for each layer
@@ -56,8 +56,8 @@ class Plan:
         return {grid for operation in operations for grid in operation.grids}
 
     @property
-    def recipe(self) -> Recipe:
-        return Recipe(self.surface, self.sampling, self.cutline)
+    def warp_spec(self) -> WarpSpec:
+        return WarpSpec(self.spec, self.sampling, self.cutline)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -71,7 +71,7 @@ class Plan:
     @cached_property
     def _settings(self) -> str:
         cut = [self.cutline.signature()] if self.cutline else []
-        return fingerprint(self.surface.signature(), self.sampling, *cut)
+        return fingerprint(self.spec.signature(), self.sampling, *cut)
 
     def _fingerprint(self, layers: Sequence[Layer]) -> str:
         return fingerprint(self._settings, [layer.signature() for layer in layers])

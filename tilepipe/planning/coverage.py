@@ -9,17 +9,17 @@ from numpy.typing import NDArray
 from rasterio.features import shapes
 
 from tilepipe.core.grid import Bounds, Grid, Window
-from tilepipe.model.layer import Layer, Overlap, Tile
+from tilepipe.model.layer import Layer, Overlap, PlacedRaster
 from tilepipe.model.projection import wrapped
 
 _COLLAR = 16  # pixels that neighbouring tiles of one product may share
 _HAIRLINE = 0.01  # source pixels between tiles that still abut
 
 
-def overlaps(tiles: Sequence[Tile]) -> Iterator[Overlap]:
+def overlaps(tiles: Sequence[PlacedRaster]) -> Iterator[Overlap]:
     """Each tile of a layer that lies under others by more than a collar, with the chief of them."""
     size = max(max(tile.window.shape) for tile in tiles)
-    earlier: dict[Window, list[Tile]] = defaultdict(list)
+    earlier: dict[Window, list[PlacedRaster]] = defaultdict(list)
     for tile in tiles:
         at, squares = tile.window, list(tile.window.squares(size))
         near = (other for square in squares for other in earlier[square])
@@ -62,7 +62,7 @@ def _is_broad(one: Window, other: Window) -> bool:
     return all(shared > min(_COLLAR, first / 8, second / 8) for shared, first, second in sizes)
 
 
-def _covers(layer: Layer, tile: Tile, cells: Window, step: int) -> NDArray[np.bool_]:
+def _covers(layer: Layer, tile: PlacedRaster, cells: Window, step: int) -> NDArray[np.bool_]:
     v, u = (np.mgrid[cells.top : cells.bottom, cells.left : cells.right] + 0.5) * step
     x, y = layer.projection.to_source(u, v)
     left, top, right, bottom = tile.window

@@ -16,20 +16,20 @@ from tilepipe.io.gdal.library import libgdal
 from tilepipe.model.cutline import Polygon
 from tilepipe.planning.crs import cylinder, horizontal, name_of
 
-MOST_VERTICES = 200_000  # they travel with every task
+MAX_VERTICES = 200_000  # they travel with every task
 _STEPS = 500  # along the outline's longer side; a straight edge bends in another CRS
 _OPEN_VECTOR = 4
 
 
-def read_outline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
+def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
     """In `crs`. A file that names none of its own is in `assumed_crs`, as for gdalwarp."""
     own_crs, shapes = _features(path)
     polygons = [polygon for shape in shapes for polygon in _polygons(shape, path)]
     if not polygons:
         raise _wrong(path, "it holds no polygon", "Check the file")
     vertices = np.concatenate([ring for polygon in polygons for ring in polygon])
-    if len(vertices) > MOST_VERTICES:
-        raise _wrong(path, f"it has over {MOST_VERTICES} vertices", "Simplify it")
+    if len(vertices) > MAX_VERTICES:
+        raise _wrong(path, f"it has over {MAX_VERTICES} vertices", "Simplify it")
 
     source, target = CRS(own_crs or assumed_crs).to_2d(), horizontal(crs)
     period = world.period if (world := cylinder(crs)) else None

@@ -13,12 +13,12 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io import gdal
 from tilepipe.model.cutline import Polygon
 from tilepipe.planning.crs import gather, horizontal, name_of
-from tilepipe.planning.target import Placed, target_grid
+from tilepipe.planning.target import ProjectedMosaic, target_grid
 
 _ROUNDING = 1e-3  # pixels by which a cutline may miss the source's grid
 
 
-def with_model_grid(target: Target) -> Target:
+def resolve_like(target: Target) -> Target:
     if not target.like:
         return target
     try:
@@ -34,11 +34,13 @@ def with_model_grid(target: Target) -> Target:
         )
     resolution = abs(grid.transform.a), abs(grid.transform.e)
     # Its heights are no part of its grid: they change only when the target asks.
-    settled = {"crs": horizontal(wkt).to_wkt(), "bounds": grid.bounds, "resolution": resolution}
-    return target.model_copy(update=settled)
+    quantized = {"crs": horizontal(wkt).to_wkt(), "bounds": grid.bounds, "resolution": resolution}
+    return target.model_copy(update=quantized)
 
 
-def framed(target: Target, crs: str, placed: Sequence[Placed], outline: list[Polygon]) -> Target:
+def resolve_extent(
+    target: Target, crs: str, placed: Sequence[ProjectedMosaic], outline: list[Polygon]
+) -> Target:
     bounds, resolution = target.bounds, target.resolution
     if bounds and target.bounds_crs:
         bounds = _converted(bounds, target.bounds_crs, crs)

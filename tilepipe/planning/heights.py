@@ -78,7 +78,7 @@ class Vertical(NamedTuple):
         return Vertical(CRS.from_authority(*known) if known else changed)
 
 
-class Wanted(NamedTuple):
+class TargetHeights(NamedTuple):
     """What the target asks for. Heights change only where it does."""
 
     crs: str  # WKT, with the vertical part if there is one
@@ -86,7 +86,7 @@ class Wanted(NamedTuple):
     units: str | None
 
 
-def wanted_heights(target: Target) -> Wanted:
+def target_heights(target: Target) -> TargetHeights:
     crs = CRS(target.crs)
     if not (crs.is_projected or crs.is_geographic):
         raise TilepipeError(
@@ -102,7 +102,7 @@ def wanted_heights(target: Target) -> Wanted:
                 "Keep one of the two."
             )
     if vertical is None:
-        return Wanted(crs.to_wkt(), None, target.units)
+        return TargetHeights(crs.to_wkt(), None, target.units)
     units = target.units or vertical.units
     vertical = vertical.measured_in(units)
     if vertical.crs is None and (crs.is_projected or units != "m"):
@@ -113,7 +113,7 @@ def wanted_heights(target: Target) -> Wanted:
     name, code = _EPSG_UNITS[units]
     flat, keyword, rest = crs.to_wkt().partition("VERTCRS[")
     rest = re.sub(rf'(UNIT\["{name}",[\d.]+)\]', rf'\1,ID["EPSG",{code}]]', rest)
-    return Wanted(flat + keyword + rest, vertical, units)
+    return TargetHeights(flat + keyword + rest, vertical, units)
 
 
 def vertical_of(raster: Raster) -> Vertical | None:
@@ -124,7 +124,9 @@ def vertical_of(raster: Raster) -> Vertical | None:
     return own if own and own.crs is None else None
 
 
-def in_common_units(rasters: Sequence[Raster], wanted: Wanted) -> tuple[list[Raster], str | None]:
+def in_common_units(
+    rasters: Sequence[Raster], wanted: TargetHeights
+) -> tuple[list[Raster], str | None]:
     """The rasters, scaled as they are read, so that feet and metres on one grid are one layer."""
     if wanted.vertical is None:
         datums = _first_of_each(rasters, lambda r: (v := vertical_of(r)) and v.datum)

@@ -12,27 +12,27 @@ from affine import Affine
 from tilepipe.config import Config
 from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window, middle
 from tilepipe.core.methods import TIE, Method
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError, notice
 from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.interface import Sampling
 from tilepipe.model.cutline import Cutline
-from tilepipe.model.layer import Feather, Layer, Overlap, Tile
+from tilepipe.model.layer import Feather, Layer, Overlap, PlacedRaster
 from tilepipe.model.operation import Operation
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.model.projection import Projection
 from tilepipe.planning.coverage import enclosed_gaps, overlaps
 from tilepipe.planning.crs import horizontal, name_of
-from tilepipe.planning.cutline import read_outline
-from tilepipe.planning.datums.grid_search import GridShelf
-from tilepipe.planning.datums.horizontal import choose_operation, voice_doubts
+from tilepipe.planning.cutline import read_cutline
+from tilepipe.planning.datums.grid_search import GridSearch
+from tilepipe.planning.datums.horizontal import choose_operation, warn_of_doubts
 from tilepipe.planning.datums.vertical import choose_shift
 from tilepipe.planning.feather import feather_in_pixels
 from tilepipe.planning.footprint import Footprints
-from tilepipe.planning.framing import framed, with_model_grid
-from tilepipe.planning.heights import Wanted, in_common_units, vertical_of, wanted_heights
+from tilepipe.planning.framing import resolve_extent, resolve_like
+from tilepipe.planning.heights import TargetHeights, in_common_units, target_heights, vertical_of
 from tilepipe.planning.stitch import Mosaic, stitch
-from tilepipe.planning.target import Placed, target_grid
+from tilepipe.planning.target import ProjectedMosaic, target_grid
 from tilepipe.planning.zoom import job_grid
 from tilepipe.sources.discover import find_all
 from tilepipe.sources.raster import Raster
@@ -48,16 +48,18 @@ def make_plan(config: Config, scratch: Scratch) -> Plan:
 
 
 def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
-    target = with_model_grid(config.target)
-    wanted, shelf = wanted_heights(target), GridShelf(target.grids)
+    target = resolve_like(config.target)
+    wanted, search = target_heights(target), GridSearch(target.grids)
     rasters, units = in_common_units(rasters, wanted)
     mosaics = stitch(rasters, partial(_treatment, wanted))
-    choices = [choose_operation(mosaic, wanted.crs, shelf) for mosaic in mosaics]
+    choices = [choose_operation(mosaic, wanted.crs, search) for mosaic in mosaics]
     placed = [_placed(m, choice.operation) for m, choice in zip(mosaics, choices, strict=True)]
     outline = (
-        read_outline(target.cutline, wanted.crs, rasters[0].grid.crs) if target.cutline else []
+        read_cutline(target.cutline, wanted.crs, rasters[0].grid.crs) if target.cutline else []
     )
-    config = config.model_copy(update={"target": framed(target, wanted.crs, placed, outline)})
+    config = config.model_copy(
+        update={"target": resolve_extent(target, wanted.crs, placed, outline)}
+    )
     grid = job_grid(config, wanted.crs, placed)
     is_tiny = grid.transform.a >= 1 and grid.window.pixels <= 4
     if is_tiny and target.resolution_key == "resolution" and horizontal(grid.crs).is_geographic:
@@ -74,7 +76,7 @@ def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
         layer, reaches = _spread(mosaic, Footprints(mosaic, projection, grid, method))
         if not layer.tiles:
             continue
-        vertical_operation, shift = choose_shift(mosaic, wanted, shelf) or (None, None)
+        vertical_operation, shift = choose_shift(mosaic, wanted, search) or (None, None)
         feather = None
         covered = reduce(or_, (at for tile in layer.tiles for at in tile.footprints), NOWHERE)
         if (metres := mosaic.first.feather) and covered:
@@ -100,7 +102,7 @@ def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
     if unused := tuple(raster for raster in rasters if raster not in used):
         more = f" and {len(unused) - 1} more lie" if len(unused) > 1 else " lies"
         notice(f"{unused[0]}{more} outside the target, and will not be used.")
-    voice_doubts(kept_choices)
+    warn_of_doubts(kept_choices)
     if gaps := enclosed_gaps(layers, grid):
         more = f", and {len(gaps) - 1} more" if len(gaps) > 1 else ""
         notice(
@@ -109,7 +111,7 @@ def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
             + " If it is water, `target.fill` gives it a height." * (target.fill is None)
         )
     return Plan(
-        surface=Surface(grid, target.dtype, target.stored_nodata, units, target.fill),
+        spec=OutputSpec(grid, target.dtype, target.stored_nodata, units, target.fill),
         sampling=Sampling(method, _SEAM if len(layers) > 1 else TIE),
         layers=layers,
         operations=tuple(choice.operation for choice in kept_choices),
@@ -121,12 +123,12 @@ def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
     )
 
 
-def _treatment(wanted: Wanted, raster: Raster) -> Hashable:
+def _treatment(wanted: TargetHeights, raster: Raster) -> Hashable:
     vertical = wanted.vertical and vertical_of(raster)
     return vertical and vertical.datum, raster.operation, raster.feather
 
 
-def _placed(mosaic: Mosaic, operation: Operation) -> Placed:
+def _placed(mosaic: Mosaic, operation: Operation) -> ProjectedMosaic:
     ends = mosaic.grid.transform, Affine.identity()
     return mosaic, Projection(*ends, operation.pipeline, mosaic.period, grids=operation.grids)
 
@@ -141,7 +143,7 @@ def _spread(mosaic: Mosaic, footprints: Footprints) -> _Spread:
     for raster, window in mosaic.tiles:
         covered, reached = footprints.of(window)
         if covered or reached:
-            tiles.append(Tile(raster, window, tuple(covered)))
+            tiles.append(PlacedRaster(raster, window, tuple(covered)))
             reaches.append(covered + reached)
     layer = Layer(footprints.projection, mosaic.grid.window, tuple(tiles), str(mosaic))
     return _Spread(layer, reaches)
@@ -151,7 +153,7 @@ def _chunks(spreads: Sequence[_Spread], size: int) -> tuple[Chunk, ...]:
     touched: set[Window] = set()
     parts: dict[Window, list[Layer]] = defaultdict(list)
     for layer, reaches in spreads:
-        needs: dict[Window, list[Tile]] = defaultdict(list)
+        needs: dict[Window, list[PlacedRaster]] = defaultdict(list)
         margin = layer.feather.reach if layer.feather else 0
         for tile, windows in zip(layer.tiles, reaches, strict=True):
             touched |= _squares(tile.footprints, size)
@@ -183,7 +185,7 @@ def _listed(bounds: Bounds) -> str:
     return ", ".join(f"{edge:.9g}" for edge in bounds)
 
 
-def _all_missed(config: Config, grid: Grid, placed: Sequence[Placed]) -> TilepipeError:
+def _all_missed(config: Config, grid: Grid, placed: Sequence[ProjectedMosaic]) -> TilepipeError:
     whole = config.target.model_copy(update={"bounds": None, "resolution": None, "align": False})
     sources = _listed(target_grid(whole, grid.crs, placed).bounds)
     asked = _listed(config.target.bounds or grid.bounds)

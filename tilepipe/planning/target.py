@@ -22,7 +22,7 @@ _WIDEST_MAP = 1e9  # metres; only a projection that runs to infinity gets this f
 _ROUNDING = 1e-8  # pixels that `align` forgives
 
 # A mosaic, and its projection to the target's CRS coordinates.
-Placed = tuple[Mosaic, Projection]
+ProjectedMosaic = tuple[Mosaic, Projection]
 
 
 class _Suggestion(NamedTuple):
@@ -30,7 +30,7 @@ class _Suggestion(NamedTuple):
     resolution: tuple[float, float]
 
 
-def target_grid(target: Target, crs: str, placed: Sequence[Placed]) -> Grid:
+def target_grid(target: Target, crs: str, placed: Sequence[ProjectedMosaic]) -> Grid:
     world = cylinder(crs)
     bounds, resolution = target.bounds, target.resolution
     if bounds and bounds[0] > bounds[2]:
@@ -102,7 +102,9 @@ def _check_finite(bounds: Bounds, crs: str) -> None:
         )
 
 
-def _suggest_all(placed: Sequence[Placed], world: Cylinder | None, crs: str) -> _Suggestion:
+def _suggest_all(
+    placed: Sequence[ProjectedMosaic], world: Cylinder | None, crs: str
+) -> _Suggestion:
     suggestions = [found for each in placed if (found := _suggest(*each, world))]
     if not suggestions:
         raise TilepipeError(

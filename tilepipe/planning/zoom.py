@@ -13,13 +13,13 @@ from tilepipe.core.grid import Bounds, Grid, Window
 from tilepipe.core.webmap import MAX_ZOOM, WORLD
 from tilepipe.errors import TilepipeError
 from tilepipe.planning.crs import equivalent, name_of
-from tilepipe.planning.target import MAX_PIXELS, MAX_SIDE, Placed, target_grid
+from tilepipe.planning.target import MAX_PIXELS, MAX_SIDE, ProjectedMosaic, target_grid
 
 _ZOOM_ROUNDING = 1e-4  # forgives a resolution written to five figures
 _EDGE_ROUNDING = 0.05  # pixels by which bounds may pass a tile's edge
 
 
-def job_grid(config: Config, crs: str, placed: Sequence[Placed]) -> Grid:
+def job_grid(config: Config, crs: str, placed: Sequence[ProjectedMosaic]) -> Grid:
     target = config.target
     sizes = {output.tile_size for output in config.outputs if output.stored_format == "pmtiles"}
     if not sizes and target.zoom is None:
@@ -52,7 +52,7 @@ def job_grid(config: Config, crs: str, placed: Sequence[Placed]) -> Grid:
     return Grid(crs, transform, tiles.width * tile_size, tiles.height * tile_size)
 
 
-def _zoom(target: Target, tile_size: int, crs: str, placed: Sequence[Placed]) -> int:
+def _zoom(target: Target, tile_size: int, crs: str, placed: Sequence[ProjectedMosaic]) -> int:
     def first_as_fine_as(step: float) -> int:
         return min(max(math.ceil(webmap.zoom_at(step, tile_size) - _ZOOM_ROUNDING), 0), MAX_ZOOM)
 
@@ -75,7 +75,7 @@ def _zoom(target: Target, tile_size: int, crs: str, placed: Sequence[Placed]) ->
     return zoom
 
 
-def _extent(target: Target, step: float, crs: str, placed: Sequence[Placed]) -> Bounds:
+def _extent(target: Target, step: float, crs: str, placed: Sequence[ProjectedMosaic]) -> Bounds:
     aligned = target.model_copy(update={"resolution": (step, step), "align": True})
     return target_grid(aligned, crs, placed).bounds
 

@@ -21,16 +21,16 @@ from tilepipe.io.entries import Entry, File, is_on_disk, uncompressed
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.streams import damaged
 from tilepipe.sources import declared
-from tilepipe.sources.header_reader import Peeker
+from tilepipe.sources.header_reader import HeaderReader
 from tilepipe.sources.raster import Access, Raster
 from tilepipe.sources.readers import netcdf, sequential, vrt
 from tilepipe.sources.rules import XYZ_SUFFIXES, rule_for
 from tilepipe.sources.unpack import relative_names
 
 # The files whose names are like that of a path, itself among them.
-Family = Callable[[str], Sequence[Entry]]
+Siblings = Callable[[str], Sequence[Entry]]
 
-_MOST_VRT_DEPTH = 8
+_MAX_VRT_DEPTH = 8
 _XYZ_REMEDY = (
     "After at most one line of titles, each must be plain numbers x y z, on a regular grid. "
     "Sort its points into rows (`sort -k2,2n -k1,1n`) if some are missing."
@@ -52,8 +52,8 @@ class NotAMap(NotHeights):
 class Describer:
     """Describes the files of one folder or archive."""
 
-    def __init__(self, source: Source, family: Family, peeker: Peeker) -> None:
-        self._source, self._family, self._peeker = source, family, peeker
+    def __init__(self, source: Source, siblings: Siblings, headers: HeaderReader) -> None:
+        self._source, self._siblings, self._headers = source, siblings, headers
 
     def describe(self, entry: Entry, variable: str = "") -> Raster:
         """`variable` is a pattern that chooses among those of a NetCDF file."""
@@ -64,14 +64,14 @@ class Describer:
             _require_whole_arcgrid(files)
             drawn_on = self._drawn_on(entry) if vrt.is_vrt(entry) else []
             with self._opened(files + drawn_on) as (dataset, used):
-                self._peeker.has_scanned |= dataset.driver == "XYZ"
+                self._headers.has_scanned |= dataset.driver == "XYZ"
                 self._check_length(dataset, files)
                 return self._raster(dataset, list(dict.fromkeys([entry, *used, *drawn_on])))
         except gdal.GDAL_ERRORS as error:
             remedy = "Check that it downloaded whole, with its sidecar files."
             cause = gdal.cause(error)
             if rule_for(entry.path.rpartition("/")[2]).role == "elevation":
-                self._peeker.verify(entry)  # a bad CRC is the better explanation
+                self._headers.verify(entry)  # a bad CRC is the better explanation
             if entry.path.lower().endswith(XYZ_SUFFIXES):
                 remedy = _XYZ_REMEDY
             if "not recognized as" not in cause:
@@ -83,11 +83,11 @@ class Describer:
     def _is_netcdf(self, entry: Entry) -> bool:
         rule = rule_for(entry.path.rpartition("/")[2])
         if rule.role == "unknown":  # this also tells an unreadable file from a strange one
-            return self._peeker.reader(entry)(0, 4) in netcdf.MAGICS
+            return self._headers.reader(entry)(0, 4) in netcdf.MAGICS
         return rule.drivers == ("netCDF",) or entry.path.lower().endswith(".nc")
 
     def _why_unknown(self, entry: Entry) -> str:
-        head = self._peeker.reader(entry)(0, 60)
+        head = self._headers.reader(entry)(0, 60)
         if not head:
             return "it is empty, or a link"
         if re.match(rb'\s*(<[!?a-zA-Z]|\{\s*")', head):
@@ -101,18 +101,18 @@ class Describer:
         return "it is in no format that GDAL knows, or its header file is missing"
 
     def _with_sidecars(self, entry: Entry) -> list[Entry]:
-        others = (it for it in self._family(entry.path) if uncompressed(it.path) != entry.path)
+        others = (it for it in self._siblings(entry.path) if uncompressed(it.path) != entry.path)
         names = ((it, it.path.rpartition("/")[2]) for it in others)
         sidecars = [
             it for it, n in names if rule_for(n).role == "sidecar" or n.lower() == "hdr.adf"
         ]
-        return [entry, *map(self._peeker.plain, sidecars)]
+        return [entry, *map(self._headers.plain, sidecars)]
 
     def _drawn_on(self, entry: Entry, depth: int = 0) -> list[Entry]:
         """A VRT's files with their sidecars. GDAL would miss one only when it came to read it."""
-        if depth > _MOST_VRT_DEPTH:
-            raise damaged(entry, f"it draws on itself, or on VRTs over {_MOST_VRT_DEPTH} deep")
-        needs, resamples = vrt.parse(entry, self._peeker.whole(entry))
+        if depth > _MAX_VRT_DEPTH:
+            raise damaged(entry, f"it draws on itself, or on VRTs over {_MAX_VRT_DEPTH} deep")
+        needs, resamples = vrt.parse(entry, self._headers.whole(entry))
         if resamples:
             notice(
                 f"{entry}: it resamples its rasters, so they are resampled twice. "
@@ -120,7 +120,7 @@ class Describer:
             )
         found: list[Entry] = []
         for path, length in needs.items():
-            if not (part := next((it for it in self._family(path) if it.path == path), None)):
+            if not (part := next((it for it in self._siblings(path) if it.path == path), None)):
                 raise TilepipeError(f"{entry}: it draws on {path}, which is missing. Restore it.")
             files = self._with_sidecars(part)
             _require_length(part, length)
@@ -144,14 +144,14 @@ class Describer:
             return
         names = relative_names(tuple(files))
         with (
-            mounted(names, self._peeker.reader) as folder,
+            mounted(names, self._headers.reader) as folder,
             gdal.opened(folder + next(iter(names)), drivers) as dataset,
         ):
             listed = [path.removeprefix(folder) for path in dataset.files]
             yield dataset, _among(names, listed)
 
     def _netcdf(self, entry: Entry, pattern: str) -> Raster:
-        with self._peeker.local_path(entry) as path:  # its library hangs on any other kind
+        with self._headers.local_path(entry) as path:  # its library hangs on any other kind
             with gdal.opened(path, ["netCDF"]) as dataset:
                 with Path(path).open("rb") as file:
                     _require_length(entry, netcdf.classic_length(file))
@@ -171,7 +171,7 @@ class Describer:
 
     def _text(self, files: list[Entry], *endings: str) -> str:
         file = _ending(files, *endings)
-        return self._peeker.whole(file).decode("latin-1") if file else ""
+        return self._headers.whole(file).decode("latin-1") if file else ""
 
     def _raster(self, dataset: DatasetReader, files: list[Entry], variable: str = "") -> Raster:
         entry, source = files[0], self._source

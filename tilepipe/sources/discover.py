@@ -13,15 +13,15 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from tilepipe.config import Output, Source
-from tilepipe.errors import TilepipeError, listening, notice
+from tilepipe.errors import TilepipeError, collect_notices, notice
 from tilepipe.io import archives, http
 from tilepipe.io.entries import Entry, File, uncompressed
 from tilepipe.io.location import Stat
 from tilepipe.io.scratch import Scratch
-from tilepipe.sources.describe import Describer, Family, NotAMap, NotHeights
-from tilepipe.sources.duplicate_coverage import first_rivals
-from tilepipe.sources.header_cache import Memo
-from tilepipe.sources.header_reader import Peeker
+from tilepipe.sources.describe import Describer, NotAMap, NotHeights, Siblings
+from tilepipe.sources.duplicate_coverage import duplicate_coverage
+from tilepipe.sources.header_cache import HeaderCache
+from tilepipe.sources.header_reader import HeaderReader
 from tilepipe.sources.listing import CONCURRENT_REQUESTS, Disk, Index, Listing
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import vrt
@@ -33,7 +33,7 @@ _PAPER_BYTES = 1 << 20  # a larger file of no known kind is more likely data tha
 _T = TypeVar("_T")
 
 
-class Found(NamedTuple):
+class FoundRasters(NamedTuple):
     rasters: list[Raster]  # in path order; never empty
     skipped: list[tuple[str, str]]  # each other file, and why it is not used
 
@@ -45,7 +45,7 @@ class _Skip(NamedTuple):
 
 
 @dataclass
-class _Haul:
+class _ScanResult:
     """Of one download."""
 
     rasters: list[Raster] = field(default_factory=list)
@@ -53,17 +53,19 @@ class _Haul:
     notices: list[str] = field(default_factory=list)
 
 
-_ahead: ContextVar[list[tuple[Source, Found, list[str]]]] = ContextVar("ahead")
+_ahead: ContextVar[list[tuple[Source, FoundRasters, list[str]]]] = ContextVar("ahead")
 
 
-def find_rasters(source: Source, scratch: Scratch) -> Found:
+def find_rasters(source: Source, scratch: Scratch) -> FoundRasters:
     return find_all([source], scratch)[0]
 
 
 @contextmanager
-def found_ahead(source: Source, scratch: Scratch, outputs: Sequence[Output]) -> Iterator[Found]:
+def found_ahead(
+    source: Source, scratch: Scratch, outputs: Sequence[Output]
+) -> Iterator[FoundRasters]:
     """Search a job's last source now. Within this, the next `find_all` takes that as found."""
-    with listening() as notices:
+    with collect_notices() as notices:
         [found] = find_all([source], scratch, outputs)
     token = _ahead.set([(source, found, notices)])
     try:
@@ -74,7 +76,7 @@ def found_ahead(source: Source, scratch: Scratch, outputs: Sequence[Output]) -> 
 
 def find_all(
     sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output] = ()
-) -> list[Found]:
+) -> list[FoundRasters]:
     """What tilepipe wrote at `outputs` is left out of folders and patterns."""
     if not ((ahead := _ahead.get(None)) and ahead[0][0] == sources[-1]):
         return _search_all(sources, scratch, outputs)
@@ -87,22 +89,24 @@ def find_all(
 
 def _search_all(
     sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output]
-) -> list[Found]:
+) -> list[FoundRasters]:
     """Remote files are searched side by side, whether one source names them or many do."""
     pool, disk = ThreadPoolExecutor(CONCURRENT_REQUESTS), Disk()
 
     def begin(source: Source, work: Callable[[], _T]) -> Callable[[], _T]:
         return pool.submit(work).result if "://" in source.path else work
 
-    def search(source: Source, listing: Listing, place: _Place, name: str) -> _Haul:
-        return _Search(source, listing, scratch).download(name, place)
+    def search(source: Source, listing: Listing, place: _Container, name: str) -> _ScanResult:
+        return _Scanner(source, listing, scratch).download(name, place)
 
     try:
         listed = [begin(it, partial(_listed, it, disk, outputs)) for it in sources]
         listings = [wait() for wait in listed]
         searches = []
         for source, listing in zip(sources, listings, strict=True):
-            one = partial(search, source, listing, _Place(listing.files, listing.family, source))
+            one = partial(
+                search, source, listing, _Container(listing.files, listing.siblings, source)
+            )
             searches.append([begin(source, partial(one, name)) for name in listing.files])
         return [
             _gathered(source, listing, [wait() for wait in waits])
@@ -115,22 +119,22 @@ def _search_all(
 def _listed(source: Source, disk: Disk, outputs: Sequence[Output]) -> Listing:
     listing = Listing(source, disk)
     if outputs and not listing.is_named:
-        from tilepipe.commit.previous_outputs import own_files
+        from tilepipe.commit.previous_outputs import previous_output_files
 
         stats = {file.location: Stat(file.size, file.version) for file in listing.files.values()}
-        listing.leave_out(own_files(outputs, listing.place, stats))
+        listing.leave_out(previous_output_files(outputs, listing.place, stats))
     return listing
 
 
-def _gathered(source: Source, listing: Listing, hauls: Sequence[_Haul]) -> Found:
-    rasters = [raster for haul in hauls for raster in haul.rasters]
+def _gathered(source: Source, listing: Listing, results: Sequence[_ScanResult]) -> FoundRasters:
+    rasters = [raster for result in results for raster in result.rasters]
     used = {str(file) for raster in rasters for file in raster.files}
-    skips = [skip for haul in hauls for skip in haul.skips if skip.file not in used]
+    skips = [skip for result in results for skip in result.skips if skip.file not in used]
     skips += [_Skip(str(file), OWN_OUTPUT) for file in listing.left_out]
     if not rasters:
         raise _nothing_found(listing, skips, source)
 
-    notices = list(dict.fromkeys(text for haul in hauls for text in haul.notices))
+    notices = list(dict.fromkeys(text for result in results for text in result.notices))
     notices += [
         f"{skip.file} is not used: {skip.reason}. If its heights are wanted, mend or replace it."
         for skip in skips
@@ -139,18 +143,18 @@ def _gathered(source: Source, listing: Listing, hauls: Sequence[_Haul]) -> Found
     notices += [
         f"{skip.file} is not used: by its name it is {skip.reason}, but of no raster here. "
         "If it holds heights, list it in `sources`."
-        for skip in ([] if source.member else _strays(skips, rasters))
+        for skip in ([] if source.member else _unmatched_masks(skips, rasters))
     ]
     _tell_some(notices, listing)
-    if not source.member and (rivals := first_rivals(rasters)):
+    if not source.member and (duplicates := duplicate_coverage(rasters)):
         notice(
-            f"{listing.place}: {_some(_below(listing, rivals))} show the same ground, and the "
+            f"{listing.place}: {_some(_below(listing, duplicates))} show the same ground, and the "
             "first wins. Choose with `member:`, or list them in the order that you want."
         )
-    return Found(rasters, [(skip.file, skip.reason) for skip in skips])
+    return FoundRasters(rasters, [(skip.file, skip.reason) for skip in skips])
 
 
-def _strays(skips: Sequence[_Skip], rasters: Sequence[Raster]) -> Iterator[_Skip]:
+def _unmatched_masks(skips: Sequence[_Skip], rasters: Sequence[Raster]) -> Iterator[_Skip]:
     """GeoTIFFs named like a mask or a preview, whose names begin like no raster's."""
 
     def stems(path: str) -> list[str]:
@@ -166,13 +170,13 @@ def _strays(skips: Sequence[_Skip], rasters: Sequence[Raster]) -> Iterator[_Skip
             yield skip
 
 
-class _Place:
+class _Container:
     """A folder or an archive."""
 
     def __init__(
-        self, files: Mapping[str, Entry], family: Family, source: Source, within: str = ""
+        self, files: Mapping[str, Entry], siblings: Siblings, source: Source, within: str = ""
     ) -> None:
-        self.files, self.family, self.within = files, family, within
+        self.files, self.siblings, self.within = files, siblings, within
         self.pattern = (source.member or "").rsplit(":", 1)[0]
         self.tiles = {
             file.path
@@ -190,32 +194,32 @@ class _Place:
         return any(end == pattern or fnmatchcase(end, pattern) for end in ends)
 
 
-class _Search:
+class _Scanner:
     """Searches one download."""
 
     def __init__(self, source: Source, listing: Listing, scratch: Scratch) -> None:
         self._source, self._listing = source, listing
-        self._peeker, self._haul, self._members = Peeker(scratch), _Haul(), 0
+        self._headers, self._result, self._members = HeaderReader(scratch), _ScanResult(), 0
         # A mask or the like is taken only if it is asked for as one.
         self._wants_layers = rule_for(source.member or listing.place.name).role == "layer"
 
-    def download(self, name: str, place: _Place) -> _Haul:
+    def download(self, name: str, place: _Container) -> _ScanResult:
         file, named = self._listing.files[name], self._listing.is_named
         role = rule_for(name).role
-        memo = None
+        cache = None
         if role in ("archive", "elevation", "unknown") and self._can_remember(file):
-            family = [file] if role == "archive" else [file, *place.family(file.path)]
-            memo = Memo(family, self._source, name, named, self._wants_layers)
-            if isinstance(haul := memo.load(), _Haul):
-                return haul
-        with listening() as self._haul.notices:
+            siblings = [file] if role == "archive" else [file, *place.siblings(file.path)]
+            cache = HeaderCache(siblings, self._source, name, named, self._wants_layers)
+            if isinstance(result := cache.load(), _ScanResult):
+                return result
+        with collect_notices() as self._result.notices:
             if named:
                 self._take_named(name, file, place)
             else:
                 self._consider(name, place, 0)
-        if memo and (self._peeker.has_scanned or not file.location.is_local):
-            memo.save(self._haul)
-        return self._haul
+        if cache and (self._headers.has_scanned or not file.location.is_local):
+            cache.save(self._result)
+        return self._result
 
     def _can_remember(self, file: File) -> bool:
         """Not a VRT, which depends on other files, nor what is as quick to read again."""
@@ -225,21 +229,21 @@ class _Search:
             is_quick or uncompressed(name).endswith(".vrt") or http.UNSTAMPED in file.version
         )
 
-    def _take_named(self, name: str, file: File, place: _Place) -> None:
+    def _take_named(self, name: str, file: File, place: _Container) -> None:
         """A file that is named outright must hold heights, whatever the rules make of its name."""
-        entry, role = self._peeker.plain(file), rule_for(name.lstrip(".")).role
+        entry, role = self._headers.plain(file), rule_for(name.lstrip(".")).role
         if role == "archive" or (
-            role == "unknown" and self._peeker.reader(entry)(0, 4) == archives.ZIP_MAGIC
+            role == "unknown" and self._headers.reader(entry)(0, 4) == archives.ZIP_MAGIC
         ):
             self._open(entry, "", 1)
         else:
             variable = (self._source.member or "").rpartition(":")[2]
             self._take(entry, place, variable)
 
-    def _consider(self, name: str, place: _Place, depth: int) -> None:
+    def _consider(self, name: str, place: _Container, depth: int) -> None:
         file, rule = place.files[name], rule_for(name)
         if rule.role == "archive":
-            self._open(self._peeker.plain(file), f"{place.within}{name}/", depth + 1)
+            self._open(self._headers.plain(file), f"{place.within}{name}/", depth + 1)
         elif rule.reason and not (rule.role == "layer" and self._wants_layers):
             # A header that is left over has lost its raster.
             is_half = rule.role == "sidecar" and name.lower().endswith((".hdr", "w001001.adf"))
@@ -253,47 +257,51 @@ class _Search:
         else:
             try:
                 variable = (self._source.member or "").removeprefix(place.pattern).lstrip(":")
-                self._take(self._peeker.plain(file), place, variable)
+                self._take(self._headers.plain(file), place, variable)
             except NotHeights as error:
                 if rule.role == "elevation" and isinstance(error, NotAMap):
                     raise
                 is_lost = file.size > _PAPER_BYTES or error.reason.startswith("it is a web page")
                 self._skip(file, error.reason, isinstance(error, NotAMap) and is_lost)
 
-    def _is_index(self, file: Entry, place: _Place) -> bool:
-        needs = vrt.parse(file, self._peeker.whole(file)).needs
+    def _is_index(self, file: Entry, place: _Container) -> bool:
+        needs = vrt.parse(file, self._headers.whole(file)).needs
         return bool(needs) and not any(needs.values()) and needs.keys() <= place.tiles
 
-    def _take(self, entry: Entry, place: _Place, variable: str) -> None:
-        describer = Describer(self._source, place.family, self._peeker)
-        self._haul.rasters.append(describer.describe(entry, variable))
+    def _take(self, entry: Entry, place: _Container, variable: str) -> None:
+        describer = Describer(self._source, place.siblings, self._headers)
+        self._result.rasters.append(describer.describe(entry, variable))
 
     def _skip(self, file: Entry, reason: str, is_worrying: bool = False) -> None:
-        self._haul.skips.append(_Skip(str(file), reason, is_worrying))
+        self._result.skips.append(_Skip(str(file), reason, is_worrying))
 
     def _open(self, archive: Entry, within: str, depth: int) -> None:
-        if depth > archives.MOST_DEPTH:
+        if depth > archives.MAX_DEPTH:
             raise TilepipeError(
-                f"{archive}: archives are nested more than {archives.MOST_DEPTH} deep here, "
+                f"{archive}: archives are nested more than {archives.MAX_DEPTH} deep here, "
                 "which is the limit. Unpack the outer ones."
             )
-        members = archives.members(archive, self._peeker.reader(archive))
+        members = archives.members(archive, self._headers.reader(archive))
         self._members += len(members)
-        if self._members > archives.MOST_MEMBERS:
+        if self._members > archives.MAX_MEMBERS:
             raise archives.too_many(archive.outermost)
         # Of two members with one name, the later is an update.
         files = {it.path: it for it in sorted(members, key=lambda member: member.path)}
-        place = _Place(files, Index(files.values()).family, self._source, within)
-        before = len(self._haul.rasters)
+        place = _Container(files, Index(files.values()).siblings, self._source, within)
+        before = len(self._result.rasters)
         for name in files:
             self._consider(name, place, depth)
 
-        rasters = self._haul.rasters[before:]
+        rasters = self._result.rasters[before:]
         if not rasters and within:
             wanted = "that matches `member:`" if self._source.member else "with heights"
             self._skip(archive, f"it holds no raster {wanted}", depth == 1)
-        elif len(rasters) > 1 and not self._source.member and (rivals := first_rivals(rasters)):
-            names = [str(raster).removeprefix(f"{archive}/") for raster in rivals]
+        elif (
+            len(rasters) > 1
+            and not self._source.member
+            and (duplicates := duplicate_coverage(rasters))
+        ):
+            names = [str(raster).removeprefix(f"{archive}/") for raster in duplicates]
             raise TilepipeError(
                 f"{archive}: it holds several rasters of the same ground: {_some(names)}. "
                 f"Choose with `member:`, as in `member: {names[0]!r}`."

@@ -8,7 +8,7 @@ import numpy as np
 from tilepipe.sources.raster import Raster
 
 
-def first_rivals(rasters: Sequence[Raster]) -> list[Raster]:
+def duplicate_coverage(rasters: Sequence[Raster]) -> list[Raster]:
     """Some, in their order, that share over half the ground of the smaller; or none."""
     by_crs = defaultdict(list)
     for raster in rasters:

@@ -15,7 +15,7 @@ from tilepipe.io import gdal
 from tilepipe.io.entries import Entry, File, identity
 
 
-class Memo:
+class HeaderCache:
     """Of `files` as they are now, read as `source` says. It stores no credentials."""
 
     def __init__(self, files: Sequence[Entry], source: Source, *context: object) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tilepipe.io.entries import COMPRESSED, Entry, File, Member, Packing, is_on_disk, uncompressed
 from tilepipe.io.scratch import Scratch
-from tilepipe.io.streams import ReadAt, paged, peeker, unpacked
+from tilepipe.io.streams import ReadAt, head_reader, paged, unpacked
 from tilepipe.sources.rules import XYZ_SUFFIXES
 from tilepipe.sources.unpack import copy_reader, is_unpacked, whole_file, whole_reader
 
@@ -17,7 +17,7 @@ _FIRST_LINES = 8 << 10
 _READERS_KEPT = 16
 
 
-class Peeker:
+class HeaderReader:
     """For one thread. It keeps what it has lately read."""
 
     def __init__(self, scratch: Scratch) -> None:
@@ -55,7 +55,9 @@ class Peeker:
             near = paged(whole)
         else:
             reach = 0 if entry.is_lone and is_unpacked(entry, self._scratch) else _HEADER_REACH
-            near = peeker(entry, self.reader(entry.archive), reach, paged(self._scanning(whole)))
+            near = head_reader(
+                entry, self.reader(entry.archive), reach, paged(self._scanning(whole))
+            )
         if is_on_disk(entry) or not entry.path.lower().endswith(XYZ_SUFFIXES):
             return near
         # Once GDAL reads on past their start, it reads them all. The copy serves the run too.

@@ -17,7 +17,7 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io import http
 from tilepipe.io.entries import Entry, File, Member
 from tilepipe.io.location import Location
-from tilepipe.sources.rules import family_prefix, likely_sidecars, rule_for
+from tilepipe.sources.rules import likely_sidecars, rule_for, sidecar_prefix
 
 if TYPE_CHECKING:  # workers are quicker to start without it
     from tilepipe.config import Source
@@ -34,9 +34,9 @@ class Index:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries = sorted(entries, key=_folded)
 
-    def family(self, path: str) -> list[Entry]:
+    def siblings(self, path: str) -> list[Entry]:
         """The file at `path`, and those in its folder whose names could make them its sidecars."""
-        alike = _beginning(self._entries, family_prefix(path), _folded)
+        alike = _beginning(self._entries, sidecar_prefix(path), _folded)
         folder = path.rpartition("/")[0]
         return [it for it in alike if it.path.rpartition("/")[0] == folder]
 
@@ -93,10 +93,10 @@ class Listing:
         names = [name for name, file in self.files.items() if file.location in locations]
         self.left_out += map(self.files.pop, names)
 
-    def family(self, path: str) -> list[Entry]:
+    def siblings(self, path: str) -> list[Entry]:
         """As `Index.family`. It lists no more of a bucket than it must."""
         folder = self._at(path).parent
-        start = family_prefix(path).rpartition("/")[2]
+        start = sidecar_prefix(path).rpartition("/")[2]
         listed = self._listed.get(folder)
         if not (listed and start.startswith(listed[0])):
             if http.serves(folder):
@@ -108,7 +108,7 @@ class Listing:
                     raise
                 return self._probed(path)
             listed = start, Index(files)
-        return listed[1].family(path)
+        return listed[1].siblings(path)
 
     def _at(self, url: str) -> Location:
         return Location(url, self.place.options, self.place.token)

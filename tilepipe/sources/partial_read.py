@@ -16,7 +16,7 @@ from tilepipe.io.gdal import RAW_DRIVERS
 from tilepipe.io.scratch import Scratch
 from tilepipe.sources.raster import Raster
 
-Tell = Callable[[int], object]  # how many bytes of the main file are written
+OnWritten = Callable[[int], object]  # how many bytes of the main file are written
 
 SMALLEST = 32 << 20  # bytes; less is unpacked before a worker could start on it
 _NAME_BYTES = 16
@@ -29,12 +29,12 @@ class Attempt(NamedTuple):
     written: int  # bytes
 
 
-def can_grow(raster: Raster) -> bool:
+def can_read_early(raster: Raster) -> bool:
     return raster.access == "unpacked" and can_map(raster) and raster.files[0].size >= SMALLEST
 
 
 @contextmanager
-def attempting(raster: Raster, scratch: Scratch) -> Iterator[Tell]:
+def unpack_attempt(raster: Raster, scratch: Scratch) -> Iterator[OnWritten]:
     (path := _note(raster, scratch)).unlink(missing_ok=True)
     with path.open("wb", buffering=0) as note:
         note.write(secrets.token_hex(_NAME_BYTES // 2).encode())

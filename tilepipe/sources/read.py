@@ -17,7 +17,7 @@ from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, paged
 from tilepipe.sources.listing import unchanged
-from tilepipe.sources.partial_read import can_grow, can_map, latest_attempt, wait_for_rows
+from tilepipe.sources.partial_read import can_map, can_read_early, latest_attempt, wait_for_rows
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import sequential
 from tilepipe.sources.unpack import on_disk, relative_names, whole_reader
@@ -29,7 +29,7 @@ _ABSURD = 1e30
 _USUAL_FILLS = {-9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31, 32767, 65535}
 _FILL_GAP = 100  # a true depth of -9999 has others near it
 _HIGHEST_LOW_FILL, _LOWEST_HIGH_FILL = -9999, 32767
-_MOST_NAMED = 5  # files, for each fill value
+_MAX_NAMED = 5  # files, for each fill value
 
 
 def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) -> None:
@@ -66,7 +66,7 @@ def read_early(
     scratch: Scratch, attempts: set[str], raster: Raster, window: Window, out: Heights
 ) -> None:
     """As `read_window`, but it may read from an attempt under way, which it adds to `attempts`."""
-    if can_grow(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
+    if can_read_early(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
         path = scratch.draft(raster.key) / next(iter(relative_names(raster.files)))
         if (
             copy_mapped(path, raster.driver, raster.grid.window, window, out)
@@ -145,7 +145,7 @@ def _is_fill(stored: Heights, end: float) -> bool:
 
 def _warn_of_fill(scratch: Scratch, raster: Raster, value: float) -> None:
     spelled = str(value).replace("inf", ".inf") if math.isinf(value) else f"{value:.10g}"
-    if not scratch.is_among_first(f"fill {spelled}", raster.key, _MOST_NAMED):
+    if not scratch.is_among_first(f"fill {spelled}", raster.key, _MAX_NAMED):
         notice(f"More files hold {spelled} than are named. Their sources may need `nodata:` too.")
         return
     notice(

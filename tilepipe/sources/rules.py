@@ -64,7 +64,7 @@ def rule_for(path: str) -> Rule:
     return next(rule for rule in _RULES if re.search(rule.pattern, name))
 
 
-def family_prefix(path: str) -> str:
+def sidecar_prefix(path: str) -> str:
     """How the paths of a raster's sidecars begin. An ArcGrid is a whole folder."""
     folder, slash, name = uncompressed(path).rpartition("/")
     stem = "" if name.lower().endswith(".adf") else f"{name.rpartition('.')[0] or name}."
@@ -73,7 +73,7 @@ def family_prefix(path: str) -> str:
 
 def likely_sidecars(path: str) -> list[str]:
     """The paths to try, where a folder cannot be listed."""
-    prefix, plain = family_prefix(path), uncompressed(path)
+    prefix, plain = sidecar_prefix(path), uncompressed(path)
     suffix = plain.removeprefix(prefix)
     if suffix.lower().endswith(".adf"):
         endings = ["hdr.adf", "prj.adf", "dblbnd.adf", "sta.adf", "w001001.adf", "w001001x.adf"]

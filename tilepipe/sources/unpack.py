@@ -15,7 +15,7 @@ from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import BULK, Block, ReadAt, blocks, file_reader, sliced, unpacked
 from tilepipe.sources.listing import unchanged
-from tilepipe.sources.partial_read import Tell, attempting, can_grow, latest_attempt
+from tilepipe.sources.partial_read import OnWritten, can_read_early, latest_attempt, unpack_attempt
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import sequential
 
@@ -61,7 +61,7 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
     main, slow = next(iter(names)), sequential.is_slow(raster.driver)
 
     def fill(folder: Path) -> None:
-        growing = attempting(raster, scratch) if can_grow(raster) else nullcontext()
+        growing = unpack_attempt(raster, scratch) if can_read_early(raster) else nullcontext()
         with unchanged(raster.files), growing as tell:
             for name, entry in names.items():
                 # GDAL would parse a CRS that nobody asks it for, at 30 ms for each new thread.
@@ -93,7 +93,7 @@ def _key(entry: Entry) -> str:
     return fingerprint(identity(entry), entry.path)
 
 
-def _copy(entry: Entry, path: Path, scratch: Scratch, tell: Tell | None = None) -> None:
+def _copy(entry: Entry, path: Path, scratch: Scratch, tell: OnWritten | None = None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not scratch.move_out(_key(entry), "it", path):  # planning may have had to fetch it
         _write(_stream(entry, scratch), path, entry.size, tell)
@@ -109,7 +109,9 @@ def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
     return http.download(entry)
 
 
-def _write(stream: Iterator[Block], path: Path, size: int = 0, tell: Tell | None = None) -> None:
+def _write(
+    stream: Iterator[Block], path: Path, size: int = 0, tell: OnWritten | None = None
+) -> None:
     """A file that is read as it grows has its whole `size` from the start."""
     with path.open("wb") as file, ThreadPoolExecutor(1) as writer:
 

@@ -19,7 +19,7 @@ from tilepipe.core.methods import Method, filter_widths, widening
 from tilepipe.model.layer import Layer, Reader
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import horizontal
-from tilepipe.verify.tolerance import Testimony, relief
+from tilepipe.verify.tolerance import Comparison, relief
 
 _LARGEST, _SMALLEST = 512, 32  # windows of the target; GDAL takes one filter width for each
 _SOURCE_PIXELS = 8 << 20
@@ -27,8 +27,8 @@ _STEADY = 0.003  # the share by which a filter's width may vary over a window
 _NEAR_TIE = 0.002  # source pixels
 
 
-def gdal_testimony(plan: Plan, chunk: Chunk, read: Reader) -> Testimony:
-    grid, method = plan.surface.grid, plan.sampling.method
+def gdal_comparison(plan: Plan, chunk: Chunk, read: Reader) -> Comparison:
+    grid, method = plan.spec.grid, plan.sampling.method
     area = chunk.square & grid.window
     heights, ranges = void(area.shape), void(area.shape)
     for square in area.squares(_LARGEST):
@@ -37,12 +37,12 @@ def gdal_testimony(plan: Plan, chunk: Chunk, read: Reader) -> Testimony:
         if layer is None or layer.shift or layer.feather:
             continue
         for window, scales in _steady_windows(layer, square & area, method):
-            if said := _warp(layer, grid, window, scales, method, read):
-                heights[window.slices(area)], ranges[window.slices(area)] = said
+            if comparison := _warp(layer, grid, window, scales, method, read):
+                heights[window.slices(area)], ranges[window.slices(area)] = comparison
     if plan.cutline:
         outside = plan.cutline.outside(area)
         heights[outside] = ranges[outside] = np.nan
-    return Testimony("GDAL", heights, ranges)
+    return Comparison("GDAL", heights, ranges)
 
 
 def _steady_windows(

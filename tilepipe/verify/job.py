@@ -43,7 +43,7 @@ class Verdict:
     chunks: int
     recomputed: int = 0
     valid: int = 0  # pixels, in those recomputed
-    witnessed: int = 0  # of them, by GDAL
+    checked_by_gdal: int = 0  # of them, by GDAL
 
 
 def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdict:
@@ -53,7 +53,7 @@ def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdi
     with closing(scratch):
         with before_start():
             plan = make_plan(config, scratch)
-            writers = [make_writer(output, plan.surface) for output in config.outputs]
+            writers = [make_writer(output, plan.spec) for output in config.outputs]
             refuse_sources_as_outputs(plan, writers)
         outputs = [_read_through(writer, plan, config.run.chunk_size) for writer in writers]
         verdict = Verdict(outputs, len(plan.chunks))
@@ -127,17 +127,17 @@ def _recompute(
                 output.faults += [f"{_name(chunk.square, plan)}: {fault}" for fault in faults]
             verdict.recomputed += 1
             verdict.valid += result.valid
-            verdict.witnessed += result.witnessed
+            verdict.checked_by_gdal += result.checked_by_gdal
             readers.subtract(keys := [raster.key for raster in chunk.rasters])
             scratch.release([key for key in keys if not readers[key]])
-            progress.advance((chunk.square & plan.surface.grid.window).pixels)
+            progress.advance((chunk.square & plan.spec.grid.window).pixels)
     finally:
         progress.end()
 
 
 def _name(square: Window, plan: Plan) -> str:
     row, col = square.top // square.height, square.left // square.width
-    return f"chunk {row}, {col} ({_extent(square & plan.surface.grid.window)})"
+    return f"chunk {row}, {col} ({_extent(square & plan.spec.grid.window)})"
 
 
 def _extent(window: Window) -> str:

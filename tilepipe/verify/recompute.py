@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepipe.core.grid import Heights, Window, void
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.formats.pmtiles.writer import PmtilesWriter
 from tilepipe.formats.writer import Writer
 from tilepipe.kernels.cpu.backend import CpuBackend
-from tilepipe.kernels.quantize import settle
+from tilepipe.kernels.quantize import quantize
 from tilepipe.model.layer import Reader
 from tilepipe.model.plan import Chunk, Plan
-from tilepipe.verify.gdal_reference import gdal_testimony
-from tilepipe.verify.tolerance import Testimony, relief, tie_share
+from tilepipe.verify.gdal_reference import gdal_comparison
+from tilepipe.verify.tolerance import Comparison, relief, tie_share
 from tilepipe.warp.chunk import warp_chunk
 
 # The back ends share their positions, so the result's own relief stands in for the source's.
@@ -24,40 +24,38 @@ _NEIGHBOURHOOD = 3
 class Recomputed(NamedTuple):
     faults: list[list[str]]  # for each writer
     valid: int  # pixels
-    witnessed: int  # of them, by GDAL
+    checked_by_gdal: int  # of them, by GDAL
 
 
 def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: Reader) -> Recomputed:
-    surface = plan.surface
-    heights, _ = warp_chunk(plan.recipe, chunk.square, chunk.layers, CpuBackend(), read)
+    spec = plan.spec
+    heights, _ = warp_chunk(plan.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
     ranges = np.nan_to_num(relief(heights, _NEIGHBOURHOOD, _NEIGHBOURHOOD, skip_voids=True))
-    gdal = gdal_testimony(plan, chunk, read)
-    settle(surface, gdal.heights)
-    ties = int(
-        tie_share(plan.sampling.method) * min(chunk.square.pixels, surface.grid.window.pixels)
-    )
+    gdal = gdal_comparison(plan, chunk, read)
+    quantize(spec, gdal.heights)
+    ties = int(tie_share(plan.sampling.method) * min(chunk.square.pixels, spec.grid.window.pixels))
 
     def faults(writer: Writer) -> Iterator[str]:
         window = writer.pyramid.window(writer.pyramid.leaf(chunk.square), 0)
         stored = _read(writer, 0, window, like=heights)
-        for said in (gdal, Testimony("the CPU back end", heights, ranges)):
-            wrong = said.contradicts(stored, _quantum(writer, surface))
+        for comparison in (gdal, Comparison("the CPU back end", heights, ranges)):
+            wrong = comparison.mismatches(stored, _quantum(writer, spec))
             if wrong.sum() > ties:
                 holes = int((wrong & np.isnan(stored)).sum())
                 among = f", {holes:,} of them holes" * bool(holes)
-                yield f"{int(wrong.sum()):,} pixels differ from {said.witness}{among}"
+                yield f"{int(wrong.sum()):,} pixels differ from {comparison.reference}{among}"
                 return
         # Tiles that hold no voids hide a void that tied the other way.
-        yield from _overview_faults(writer, surface, window, stored, ties if writer.step else 0)
+        yield from _overview_faults(writer, spec, window, stored, ties if writer.step else 0)
 
-    witnessed = int(np.isfinite(gdal.relief).sum())
+    checked_by_gdal = int(np.isfinite(gdal.relief).sum())
     return Recomputed(
-        [list(faults(w)) for w in writers], int(np.isfinite(heights).sum()), witnessed
+        [list(faults(w)) for w in writers], int(np.isfinite(heights).sum()), checked_by_gdal
     )
 
 
 def _overview_faults(
-    writer: Writer, surface: Surface, window: Window, below: Heights, ties: int
+    writer: Writer, spec: OutputSpec, window: Window, below: Heights, ties: int
 ) -> Iterator[str]:
     """For as many levels as the chunk has whole pixels."""
     for level in range(1, writer.pyramid.depth):
@@ -75,14 +73,14 @@ def _overview_faults(
         below = _read(writer, level, window, like=expected)
         # Sums in float32 lose digits by the size of their terms, not of their result.
         slack = 1e-3 * np.nan_to_num(np.fmax.reduce(np.abs(fours), (1, 3)))
-        wrong = Testimony("", expected, slack).contradicts(below, _quantum(writer, surface))
+        wrong = Comparison("", expected, slack).mismatches(below, _quantum(writer, spec))
         if wrong.sum() > ties >> 2 * level:
             yield f"{int(wrong.sum()):,} pixels of overview {level} are not the mean of those below"
             return
 
 
-def _quantum(writer: Writer, surface: Surface) -> float:
-    return writer.step + (surface.dtype != "float32")
+def _quantum(writer: Writer, spec: OutputSpec) -> float:
+    return writer.step + (spec.dtype != "float32")
 
 
 def _read(writer: Writer, level: int, window: Window, like: Heights) -> Heights:

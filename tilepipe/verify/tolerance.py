@@ -9,14 +9,14 @@ from tilepipe.core.grid import Heights
 from tilepipe.core.methods import Method
 
 
-class Testimony(NamedTuple):
+class Comparison(NamedTuple):
     """What one witness says of a chunk."""
 
-    witness: str
+    reference: str
     heights: Heights
     relief: Heights  # the range of heights within each pixel's reach; NaN where it cannot say
 
-    def contradicts(self, stored: Heights, quantum: float) -> NDArray[np.bool_]:
+    def mismatches(self, stored: Heights, quantum: float) -> NDArray[np.bool_]:
         allowed = 0.002 * self.relief + 1e-6 * np.abs(self.heights) + 0.0001 + quantum
         agreed = np.abs(stored - self.heights) <= allowed
         agreed |= np.isnan(stored) & np.isnan(self.heights)

@@ -10,10 +10,10 @@ from tilepipe.core.methods import Method
 from tilepipe.core.stages import stage
 from tilepipe.errors import TilepipeError
 from tilepipe.kernels.interface import Axes, Backend, Mesh, Piece, Sampling
-from tilepipe.kernels.pixels import survey
-from tilepipe.kernels.quantize import settle
+from tilepipe.kernels.pixels import height_stats
+from tilepipe.kernels.quantize import quantize
 from tilepipe.model.layer import Layer, Reader
-from tilepipe.model.plan import Recipe
+from tilepipe.model.plan import WarpSpec
 from tilepipe.warp.axes import axes_reach
 from tilepipe.warp.datum_shift import shift_heights
 from tilepipe.warp.mesh import BLOCK, locate, mesh_reach
@@ -27,29 +27,29 @@ _GAUGED_IN_FULL = 1 << 20  # pixels; in a larger target, steps are measured on a
 
 
 def warp_chunk(
-    recipe: Recipe, square: Window, layers: Sequence[Layer], backend: Backend, read: Reader
+    warp_spec: WarpSpec, square: Window, layers: Sequence[Layer], backend: Backend, read: Reader
 ) -> tuple[Heights, dict[str, Any]]:
     """The settled heights of the target within `square`, and JSON notes on them for the report."""
-    chunk = square & recipe.surface.grid.window
-    heights, steps = _layered(chunk, layers, recipe, backend, read)
-    notes: dict[str, Any] = {}
+    chunk = square & warp_spec.spec.grid.window
+    heights, steps = _layered(chunk, layers, warp_spec, backend, read)
+    stats: dict[str, Any] = {}
     outside = np.zeros((), bool)
-    if recipe.cutline:
-        heights[outside := recipe.cutline.outside(chunk)] = np.nan
-    if recipe.surface.fill is not None:
+    if warp_spec.cutline:
+        heights[outside := warp_spec.cutline.outside(chunk)] = np.nan
+    if warp_spec.spec.fill is not None:
         voids = np.isnan(heights) & ~outside
-        np.copyto(heights, np.float32(recipe.surface.fill), where=voids)
-        notes["filled"] = int(np.count_nonzero(voids))
-    valid, lowest, highest = survey(settle(recipe.surface, heights))
-    notes |= {"valid": int(valid), "range": [float(lowest), float(highest)] if valid else None}
+        np.copyto(heights, np.float32(warp_spec.spec.fill), where=voids)
+        stats["filled"] = int(np.count_nonzero(voids))
+    valid, lowest, highest = height_stats(quantize(warp_spec.spec, heights))
+    stats |= {"valid": int(valid), "range": [float(lowest), float(highest)] if valid else None}
     steps += [s for layer in layers for pair in layer.overlaps for s in steps_within(pair, read)]
-    return heights, notes | ({"steps": [list(step) for step in steps]} if steps else {})
+    return heights, stats | ({"steps": [list(step) for step in steps]} if steps else {})
 
 
 def _layered(
-    chunk: Window, layers: Sequence[Layer], recipe: Recipe, backend: Backend, read: Reader
+    chunk: Window, layers: Sequence[Layer], warp_spec: WarpSpec, backend: Backend, read: Reader
 ) -> tuple[Heights, list[Step]]:
-    target, stack = recipe.surface.grid.window, Stack(chunk)
+    target, stack = warp_spec.spec.grid.window, Stack(chunk)
     stride = 1 if target.pixels <= _GAUGED_IN_FULL else 8
     gauge = StepGauge(chunk, stride) if len(layers) > 1 else None
     for layer in layers:
@@ -63,7 +63,7 @@ def _layered(
         ]
         if not blocks:
             continue
-        warped = _warped(layer, area, blocks, recipe.sampling, backend, read)
+        warped = _warped(layer, area, blocks, warp_spec.sampling, backend, read)
         valid = ~np.isnan(warped) if layer.feather else None
         warped = warped[chunk.slices(area)]
         if layer.shift:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepipe.core.grid import Heights, Window, middle, void
-from tilepipe.model.layer import Layer, Overlap, Reader, Tile
+from tilepipe.model.layer import Layer, Overlap, PlacedRaster, Reader
 
 _SHARES = np.linspace(0.1, 0.9, 5)
 _PATCH = 64  # source pixels a side
@@ -58,7 +58,7 @@ def steps_within(overlap: Overlap, read: Reader) -> list[Step]:
         for y in range(shared.top + shared.height // 6, shared.bottom, shared.height // 3 + 1)
     }
 
-    def heights(tile: Tile) -> Heights:
+    def heights(tile: PlacedRaster) -> Heights:
         parts = [void(patch.shape) for patch in patches]
         for patch, part in zip(patches, parts, strict=True):
             read(tile.raster, patch.relative_to(tile.window), part)

@@ -27,16 +27,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> None:
-    from tilepipe.cli.init_config import SCHEMA_FILE, starter_config
+    from tilepipe.cli.init_config import SCHEMA_FILE, init_config
     from tilepipe.config.schema import json_schema
-    from tilepipe.errors import listening
+    from tilepipe.errors import collect_notices
     from tilepipe.io.location import Location
 
     if options.config.exists():
         raise Refused(f"{options.config}: it exists, and is kept. Name a new file with -o.")
     file = Location(str(options.config.absolute()))
-    with before_start(), listening() as warnings:
-        text = starter_config(
+    with before_start(), collect_notices() as warnings:
+        text = init_config(
             options.sources, file.path.parent, options.crs, options.source_crs, options.member
         )
         file.parent.make_folder()

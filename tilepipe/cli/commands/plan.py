@@ -18,19 +18,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> None:
     from tilepipe.config import load_config
-    from tilepipe.explain.plan_summary import look_ahead
+    from tilepipe.explain.plan_summary import summarize_plan
     from tilepipe.explain.plan_text import as_text
 
-    outlook = look_ahead(load_config(options.config))
+    summary = summarize_plan(load_config(options.config))
     if options.map:
         from tilepipe.explain.figure import save
         from tilepipe.explain.plan_map import plan_map
 
         with before_start():
-            save(plan_map(outlook.plan, outlook.to_do), options.map)
+            save(plan_map(summary.plan, summary.to_do), options.map)
     if options.json:
-        print(json.dumps(outlook.as_json(), indent=2))
+        print(json.dumps(summary.as_json(), indent=2))
         return
-    print(as_text(outlook.as_json()), flush=True)
-    for warning in outlook.warnings:
+    print(as_text(summary.as_json()), flush=True)
+    for warning in summary.warnings:
         Lines().warn(warning)

@@ -31,7 +31,7 @@ def main(options: Namespace) -> None:
 def preview(output: str, picture: Path | None = None, side: int = _SIDE) -> None:
     from tilepipe.explain.figure import save
     from tilepipe.explain.relief import shaded_relief
-    from tilepipe.explain.thumbnail import glimpse
+    from tilepipe.explain.thumbnail import read_thumbnail
     from tilepipe.io.location import Location
 
     is_remote = output.startswith("s3://")
@@ -39,5 +39,5 @@ def preview(output: str, picture: Path | None = None, side: int = _SIDE) -> None
     folder = Path() if is_remote else Path(output).parent
     picture = picture or folder / f"{Path(location.name).stem}.preview.png"
     with before_start():
-        save(shaded_relief(glimpse(location, side), location.name, side), picture)
+        save(shaded_relief(read_thumbnail(location, side), location.name, side), picture)
     print(f"Drew {picture}")

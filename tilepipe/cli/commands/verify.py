@@ -6,7 +6,7 @@ from pathlib import Path
 from tilepipe.errors import TilepipeError
 from tilepipe.execution.progress import for_console
 
-_MOST_NAMED = 200  # faults of one output
+_MAX_NAMED = 200  # faults of one output
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,16 +23,16 @@ def main(options: Namespace) -> None:
     if verdict.recomputed:
         progress.say(
             f"Recomputed {verdict.recomputed} of {verdict.chunks} chunks on the CPU, and "
-            f"{verdict.witnessed / max(verdict.valid, 1):.0%} of their heights with GDAL too."
+            f"{verdict.checked_by_gdal / max(verdict.valid, 1):.0%} of their heights with GDAL too."
         )
     lines = []
     for output in verdict.outputs:
         path, faults = output.writer.location, output.faults
         if not faults:
             progress.say(f"{path}: sound; tiles checked: {output.tiles:,}.")
-        lines += [f"  {path}: {fault}." for fault in faults[:_MOST_NAMED]]
-        if faults[_MOST_NAMED:]:
-            lines.append(f"  {path}: and {len(faults) - _MOST_NAMED:,} more.")
+        lines += [f"  {path}: {fault}." for fault in faults[:_MAX_NAMED]]
+        if faults[_MAX_NAMED:]:
+            lines.append(f"  {path}: and {len(faults) - _MAX_NAMED:,} more.")
     if lines:
         remedy = f"Move aside what is there, if anything, then: tilepipe run {options.config}"
         raise TilepipeError("\n".join(["verification failed.", *lines, remedy]))

@@ -63,7 +63,7 @@ def _first_raster(data: dict[str, Any]) -> Iterator["Raster"]:
     # Any CRS will do to have the sources validated.
     draft = parse_config(data | {"target": {"crs": 4326}}, name="tilepipe warp")
     with ExitStack() as stack:
-        with before_start(), Scratch.passing() as scratch:
+        with before_start(), Scratch.temporary() as scratch:
             found = stack.enter_context(found_ahead(draft.sources[-1], scratch, draft.outputs))
         yield found.rasters[0]
 

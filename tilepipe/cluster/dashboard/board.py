@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tilepipe.cluster.dashboard.events import LIVE, Event, Figures, Layout
-from tilepipe.execution.progress import State
+from tilepipe.execution.progress import ChunkState
 
 _ENDED_JOBS_KEPT = 5
 
@@ -20,10 +20,10 @@ class JobView:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {state.name.lower(): self.states.count(state) for state in State}
+        return {state.name.lower(): self.states.count(state) for state in ChunkState}
 
 
-class Board:
+class JobBoard:
     def __init__(self) -> None:
         self.jobs: dict[str, JobView] = {}  # by run, the oldest first
 
@@ -46,7 +46,7 @@ class Board:
                 self._retire(job)
 
     def _retire(self, job: JobView) -> None:
-        job.states = job.states.replace(bytes([State.RUNNING]), bytes([State.WAITING]))
+        job.states = job.states.replace(bytes([ChunkState.RUNNING]), bytes([ChunkState.WAITING]))
         ended = [run for run, each in self.jobs.items() if not each.is_live]
         for run in ended[:-_ENDED_JOBS_KEPT]:
             del self.jobs[run]

@@ -12,8 +12,8 @@ from distributed import Client
 from tilepipe.cluster.dashboard.events import LIVE, TOPIC, Device, Event, Figures, Layout
 from tilepipe.cluster.dashboard.plugin import DashboardPlugin
 from tilepipe.core.grid import Window
-from tilepipe.devices.faults import Unit
-from tilepipe.execution.progress import Phase, State
+from tilepipe.devices.faults import DeviceId
+from tilepipe.execution.progress import ChunkState, Phase
 from tilepipe.execution.usage import Usage
 from tilepipe.model.plan import Plan
 
@@ -24,21 +24,21 @@ _RECENT_EVENTS = 60  # that rates are taken over
 class _Totals(NamedTuple):
     time: float
     pixels: int
-    busy: dict[Unit, float]
+    busy: dict[DeviceId, float]
 
 
-class Feed:
+class DashboardFeed:
     """Every chunk counts as done until it is marked otherwise."""
 
     def __init__(self, client: Client, run: str, title: str, plan: Plan, usage: Usage) -> None:
         self._client, self._run, self._title, self._usage = client, run, title, usage
-        self._window = plan.surface.grid.window
+        self._window = plan.spec.grid.window
         self._numbers = {chunk.square: number for number, chunk in enumerate(plan.chunks)}
-        self._states = bytearray([State.DONE]) * len(self._numbers)
+        self._states = bytearray([ChunkState.DONE]) * len(self._numbers)
         self._changed = set(self._numbers.values())
         self._pixels_left = self._pixels_made = self._failures = 0
-        self._threads: dict[Unit, int] = {}  # the most that each has had
-        self._present: set[Unit] = set()
+        self._threads: dict[DeviceId, int] = {}  # the most that each has had
+        self._present: set[DeviceId] = set()
         self._start = _Totals(time.monotonic(), 0, {})
         self._recent = deque([self._start], _RECENT_EVENTS)
         self._phase: Phase | None = None  # as last sent
@@ -55,22 +55,22 @@ class Feed:
                 stopped = isinstance(error, KeyboardInterrupt)
                 self.tell("stopped" if stopped else "failed" if error else "finished")
 
-    def mark(self, square: Window, state: State) -> None:
+    def mark(self, square: Window, state: ChunkState) -> None:
         number, pixels = self._numbers[square], (square & self._window).pixels
-        if state is State.DONE:
+        if state is ChunkState.DONE:
             self._pixels_left -= pixels
             self._pixels_made += pixels
-        elif self._states[number] == State.DONE:
+        elif self._states[number] == ChunkState.DONE:
             self._pixels_left += pixels
-        self._failures += state is State.FAILED
+        self._failures += state is ChunkState.FAILED
         self._states[number] = state
         self._changed.add(number)
 
-    def attend(self, threads: Mapping[Unit, int]) -> None:
+    def attend(self, threads: Mapping[DeviceId, int]) -> None:
         """The devices that are at work now, and the threads that feed each."""
         self._present = set(threads)
-        for unit, count in threads.items():
-            self._threads[unit] = max(count, self._threads.get(unit, 0))
+        for device_id, count in threads.items():
+            self._threads[device_id] = max(count, self._threads.get(device_id, 0))
 
     def tell(self, phase: Phase) -> None:
         """Costs next to nothing unless the phase is new or an event is due."""
@@ -101,11 +101,15 @@ class Feed:
     def _figures(self, phase: Phase, now: float) -> Figures:
         """Rates are recent ones while the job runs, and over the whole of it afterwards."""
         since = self._recent[0] if phase in LIVE else self._start
-        busy = {unit: work.busy for unit, work in self._usage.work.items()}
+        busy = {device_id: work.busy for device_id, work in self._usage.work.items()}
         self._recent.append(_Totals(now, self._pixels_made, busy))
         span = max(now - since.time, 1e-3)
         rate = (self._pixels_made - since.pixels) / span
-        units = {*self._threads, *busy, *(fault.unit for fault in self._usage.faults.values())}
+        device_ids = {
+            *self._threads,
+            *busy,
+            *(fault.device_id for fault in self._usage.faults.values()),
+        }
         return Figures(
             phase=phase,
             seconds=now - self._start.time,
@@ -113,19 +117,21 @@ class Feed:
             seconds_left=self._pixels_left / rate if rate and phase == "computing" else None,
             failures=self._failures,
             devices=[
-                self._device(unit, (busy.get(unit, 0) - since.busy.get(unit, 0)) / span)
-                for unit in sorted(units)
+                self._device(
+                    device_id, (busy.get(device_id, 0) - since.busy.get(device_id, 0)) / span
+                )
+                for device_id in sorted(device_ids)
             ],
         )
 
-    def _device(self, unit: Unit, load: float) -> Device:
-        work, fault = self._usage.work.get(unit), self._usage.faults.get(unit.key)
-        lanes = 1 if work and work.takes_turns else self._threads.get(unit, 1)
+    def _device(self, device_id: DeviceId, load: float) -> Device:
+        work, fault = self._usage.work.get(device_id), self._usage.faults.get(device_id.key)
+        lanes = 1 if work and work.takes_turns else self._threads.get(device_id, 1)
         return Device(
-            name=unit.name,
-            machine=unit.machine,
-            identity=unit.identity,
-            state="quarantined" if fault else "healthy" if unit in self._present else "gone",
+            name=device_id.name,
+            machine=device_id.machine,
+            identity=device_id.identity,
+            state="quarantined" if fault else "healthy" if device_id in self._present else "gone",
             reason=fault.reason if fault else "",
             chunks=work.chunks if work else 0,
             busy_share=min(load / lanes, 1),  # a chunk's seconds all count at its end

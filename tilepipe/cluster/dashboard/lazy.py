@@ -16,10 +16,10 @@ def add_dashboard(scheduler: Scheduler) -> None:
     # From the start, so that a late visitor still sees the whole run.
     scheduler.add_plugin(TaskStreamPlugin(scheduler))
     scheduler.add_plugin(DashboardPlugin())
-    scheduler.http_application.add_application(_Doorman(scheduler))
+    scheduler.http_application.add_application(_LazyDashboard(scheduler))
 
 
-class _Doorman(web.Application):
+class _LazyDashboard(web.Application):
     """Asked only for pages that nothing else serves. It adds the dashboard after itself."""
 
     def __init__(self, scheduler: Scheduler) -> None:

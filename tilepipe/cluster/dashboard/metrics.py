@@ -7,7 +7,7 @@ from distributed.http.scheduler.prometheus.core import PrometheusHandler
 from prometheus_client import Metric, generate_latest
 from prometheus_client.registry import Collector
 
-from tilepipe.cluster.dashboard.board import Board, JobView
+from tilepipe.cluster.dashboard.board import JobBoard, JobView
 from tilepipe.execution.progress import Phase
 
 # Counters end in _total.
@@ -26,7 +26,7 @@ _HELP = {
 
 
 class MetricsHandler(PrometheusHandler):
-    def __init__(self, *args: Any, board: Board, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, board: JobBoard, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)  # type: ignore[no-untyped-call]
         self._collector = _BoardCollector(board)
 
@@ -36,7 +36,7 @@ class MetricsHandler(PrometheusHandler):
 
 
 class _BoardCollector(Collector):
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: JobBoard) -> None:
         self._board = board
 
     def collect(self) -> list[Metric]:

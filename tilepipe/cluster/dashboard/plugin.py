@@ -6,7 +6,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 from tornado import web
 
-from tilepipe.cluster.dashboard.board import Board
+from tilepipe.cluster.dashboard.board import JobBoard
 from tilepipe.cluster.dashboard.events import TOPIC
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
@@ -19,7 +19,7 @@ class DashboardPlugin(SchedulerPlugin):
     idempotent = True
 
     def __init__(self) -> None:
-        self.board = Board()
+        self.board = JobBoard()
 
     async def start(self, scheduler: Scheduler) -> None:
         board = {"board": self.board}
@@ -49,7 +49,7 @@ class _File(web.RequestHandler):
 
 
 class _BoardHandler(web.RequestHandler):
-    def initialize(self, board: Board) -> None:
+    def initialize(self, board: JobBoard) -> None:
         self.jobs = board.jobs
 
 

@@ -16,13 +16,13 @@ from functools import partial
 
 from tilepipe.core.methods import Method
 from tilepipe.core.process_setup import tune_interpreter
-from tilepipe.devices.backend_pool import Bench
+from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.devices.faults import Fault
-from tilepipe.devices.watchdog import Watch
+from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.errors import TilepipeError
 
 _FOR_FIRST_TASKS = (
-    "tilepipe.execution.tasks",
+    "tilepipe.cluster.tasks",
     "tilepipe.formats.cog.writer",
     "fsspec.implementations.local",
 )
@@ -38,25 +38,25 @@ def main() -> None:
         with suppress(BrokenPipeError):  # the parent has died, and this process is about to
             os.write(to_parent, json.dumps([kind, value]).encode() + b"\n")
 
-    bench = Bench(Watch(partial(tell, "using")))
-    bench.watch.seconds = orders["timeout"]
-    bench.shun(Fault(*fields) for fields in orders["faults"])
+    backend_pool = BackendPool(HangWatchdog(partial(tell, "using")))
+    backend_pool.watchdog.seconds = orders["timeout"]
+    backend_pool.quarantine(Fault(*fields) for fields in orders["faults"])
 
     def wake_device() -> None:
         count = 0
         try:
-            count = len(bench.devices(orders["device"]))
+            count = len(backend_pool.devices(orders["device"]))
         finally:
             tell("devices", count)
         if orders["method"]:
             with suppress(TilepipeError):  # the job's first task meets it again, and reports it
-                bench.backend(orders["device"], Method[orders["method"].upper()])
+                backend_pool.backend(orders["device"], Method[orders["method"].upper()])
 
     threading.Thread(target=wake_device, daemon=True).start()
-    asyncio.run(_work(bench, for_one_job=bool(orders["method"])))
+    asyncio.run(_work(backend_pool, for_one_job=bool(orders["method"])))
 
 
-async def _work(bench: Bench, *, for_one_job: bool) -> None:
+async def _work(backend_pool: BackendPool, *, for_one_job: bool) -> None:
     import dask
 
     from tilepipe.cluster.workers.settings import DASK_SETTINGS, quiet_dask, start_worker
@@ -71,7 +71,7 @@ async def _work(bench: Bench, *, for_one_job: bool) -> None:
         # A worker that serves many jobs keeps dask's log, for its operator.
         with quiet_dask() if for_one_job else dask.config.set(DASK_SETTINGS):
             try:
-                worker = await start_worker(settings, bench)
+                worker = await start_worker(settings, backend_pool)
             except RuntimeError as error:
                 cause = error.__cause__ or error
                 print(

@@ -12,7 +12,7 @@ from tilepipe.errors import TilepipeError
 
 # Past these, threads queue for the GIL. Those that feed a device hold it for more of their time.
 _CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
-_MOST_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
+_MAX_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
 _BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
 
@@ -24,7 +24,7 @@ def local_workers(run: Run) -> int:
 
 
 def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
-    feeders = min(cores // _CORES_PER_FEEDER, _MOST_FEEDERS) * has_device
+    feeders = min(cores // _CORES_PER_FEEDER, _MAX_FEEDERS) * has_device
     return max(min(max(cores // _CORES_PER_PROCESS, feeders), memory // _BYTES_PER_PROCESS), 1)
 
 

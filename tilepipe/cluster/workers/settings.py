@@ -12,7 +12,7 @@ from distributed.utils import get_ip
 
 from tilepipe.cluster.device_plugin import DeviceLockPlugin
 from tilepipe.cluster.network import LOOPBACK, Tls
-from tilepipe.devices.backend_pool import Bench
+from tilepipe.devices.backend_pool import BackendPool
 
 DASK_SETTINGS = {
     # dask can free none of our memory, so a paused worker would stay paused. Threads are limited
@@ -43,13 +43,13 @@ def quiet_dask() -> Iterator[None]:
         yield
 
 
-async def start_worker(settings: Mapping[str, Any], bench: Bench) -> Worker:
+async def start_worker(settings: Mapping[str, Any], backend_pool: BackendPool) -> Worker:
     tls = Tls(*settings.get("tls", ()))
     worker = Worker(
         settings["scheduler"],
         nthreads=settings["threads"],
         memory_limit=settings["memory"],
-        plugins=(DeviceLockPlugin(bench),),
+        plugins=(DeviceLockPlugin(backend_pool),),
         # With no host, dask would listen on every interface.
         host=settings.get("host", LOOPBACK) or get_ip(get_address_host(settings["scheduler"])),
         port=settings.get("port"),

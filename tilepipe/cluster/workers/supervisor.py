@@ -20,11 +20,11 @@ from tilepipe.core.device_choice import DeviceChoice
 from tilepipe.core.process_setup import child_environment
 from tilepipe.devices.discover import loader_settings, might_have_device
 from tilepipe.devices.faults import Fault
-from tilepipe.devices.watchdog import Use
+from tilepipe.devices.watchdog import DriverCall
 
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit codes that are no driver's doing
 _SHORT_LIFE_SECONDS = 30
-_MOST_SHORT_LIVES = 10  # in a row
+_MAX_SHORT_LIVES = 10  # in a row
 
 
 class WorkerProcess:
@@ -109,12 +109,12 @@ class WorkerProcess:
             with self._lock:
                 assert self._process.stdin
                 self._process.stdin.close()
-                if self._stopping or short_lives == _MOST_SHORT_LIVES or not (fault or code < 0):
+                if self._stopping or short_lives == _MAX_SHORT_LIVES or not (fault or code < 0):
                     self.exit_code = code
                     break
                 if fault:
                     self._faults.append(fault)
-                    self._say(f"{fault.unit}: {fault.reason}")
+                    self._say(f"{fault.device_id}: {fault.reason}")
                 self._say(f"A worker died ({_cause(code)}). Starting another.")
                 self._start()
         self._counted.set()
@@ -122,24 +122,24 @@ class WorkerProcess:
     def _watch(self) -> tuple[Fault | None, int]:
         """Until the process has ended. Returns what its device did wrong, and its exit code."""
         assert self._process.stdout
-        use, unread = None, b""
+        call, unread = None, b""
         with self._process.stdout as pipe:
             while True:
-                patience = max(use.deadline - time.monotonic(), 0) if use else None
-                if not select.select([pipe], [], [], patience)[0] and use:
-                    return use.hang(), self._end()
+                patience = max(call.deadline - time.monotonic(), 0) if call else None
+                if not select.select([pipe], [], [], patience)[0] and call:
+                    return call.hang(), self._end()
                 if not (heard := pipe.read(1 << 16)):
                     break
                 *lines, unread = (unread + heard).split(b"\n")
                 for kind, value in map(json.loads, lines):
                     if kind == "using":
-                        use = value and Use(*value)
+                        call = value and DriverCall(*value)
                     else:
                         self._devices = value
                         self._counted.set()
         code = self._end()  # it has its exit code by the time that its pipe closes
-        if use and code and code not in _FROM_OUTSIDE:
-            return use.fault(f"it crashed its worker ({_cause(code)})."), code
+        if call and code and code not in _FROM_OUTSIDE:
+            return call.fault(f"it crashed its worker ({_cause(code)})."), code
         return None, code
 
 

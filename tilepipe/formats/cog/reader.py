@@ -11,14 +11,14 @@ import numpy as np
 from isal import isal_zlib
 
 from tilepipe.core.grid import Heights
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
 from tilepipe.formats.cog.tiff import Tag
-from tilepipe.formats.reading import Stored, is_sealed, sound
+from tilepipe.formats.reading import StoredTile, is_sealed, require_intact
 from tilepipe.io.location import Location, Stat
-from tilepipe.kernels.quantize import as_heights
+from tilepipe.kernels.quantize import from_stored
 
 FRAME = 4  # bytes before and after each tile, as the ghost area declares
 STAMP_REACH = 64 << 10
@@ -54,11 +54,11 @@ class _Entry(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class CogReader:
     location: Location
-    surface: Surface
+    spec: OutputSpec
     compression: str
     tile_size: int
 
-    def stored_tiles(self) -> Iterator[Stored]:
+    def stored_tiles(self) -> Iterator[StoredTile]:
         for tiles in in_parallel(self._read, self._neighbours()):
             yield from tiles
 
@@ -68,7 +68,7 @@ class CogReader:
         if not directory[Tag.TILE_OFFSETS][number]:
             return None
         [(*_, tile)] = self._read([self._entry(directory, level, number)])
-        return sound(self.location, tile)
+        return require_intact(self.location, tile)
 
     def _neighbours(self) -> Iterator[list[_Entry]]:
         for level, directory in enumerate(_directories(self.location, self.location.stat())):
@@ -86,7 +86,7 @@ class CogReader:
         row, col = divmod(number, self._across(directory))
         return _Entry(level, row, col, offset - FRAME, offset + size + FRAME, crc)
 
-    def _read(self, entries: list[_Entry]) -> list[Stored]:
+    def _read(self, entries: list[_Entry]) -> list[StoredTile]:
         first = entries[0].start
         data = self.location.read(first, entries[-1].end)
         return [
@@ -97,17 +97,17 @@ class CogReader:
     def _decode(self, framed: bytes, crc: int) -> Heights | str:
         if isal_zlib.crc32(framed) != crc:
             return "a tile fails its checksum"
-        data, size, dtype = framed[FRAME:-FRAME], self.tile_size, np.dtype(self.surface.dtype)
+        data, size, dtype = framed[FRAME:-FRAME], self.tile_size, np.dtype(self.spec.dtype)
         if self.compression == "none":
-            return as_heights(np.frombuffer(data, dtype).reshape(size, size), self.surface)
+            return from_stored(np.frombuffer(data, dtype).reshape(size, size), self.spec)
         try:
             data = getattr(imagecodecs, f"{self.compression}_decode")(data)
             differences = np.frombuffer(data, dtype).reshape(size, size)
         except (RuntimeError, ValueError) as error:
             return f"a tile does not decode ({error})"
         if dtype.kind == "f":
-            return as_heights(imagecodecs.floatpred_decode(differences), self.surface)
-        return as_heights(differences.cumsum(axis=1, dtype=dtype), self.surface)
+            return from_stored(imagecodecs.floatpred_decode(differences), self.spec)
+        return from_stored(differences.cumsum(axis=1, dtype=dtype), self.spec)
 
 
 @lru_cache(maxsize=8)

@@ -13,21 +13,21 @@ from affine import Affine
 
 from tilepipe.config import Output
 from tilepipe.core.grid import Heights, Window
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError, notice
 from tilepipe.formats.cog import vrt
 from tilepipe.formats.cog.writer import CogWriter
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import Stored, is_sealed
-from tilepipe.formats.writer import Recipe, TileIndex, Writer
+from tilepipe.formats.reading import StoredTile, is_sealed
+from tilepipe.formats.writer import FileLayout, TileIndex, Writer
 from tilepipe.io.location import Location
 
 _VRT = "mosaic.vrt"
 _SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
 
 
-def cog_writer(output: Output, surface: Surface, pyramid: Pyramid, location: Location) -> Writer:
-    whole = CogWriter(location, pyramid, surface, output.stored_compression)
+def cog_writer(output: Output, spec: OutputSpec, pyramid: Pyramid, location: Location) -> Writer:
+    whole = CogWriter(location, pyramid, spec, output.stored_compression)
     if not (size := output.sheet_size):
         return whole
     # A sheet has those levels at which its edges still fall between tiles.
@@ -79,7 +79,7 @@ class SheetWriter:
     def encode(self, tile: Heights) -> bytes:
         return self.whole.encode(tile)
 
-    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+    def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         levels = index.tiles["level"].astype(np.int64)
         spans = self.size // self.pyramid.tile_size >> levels  # tiles along a sheet's side
         rows, cols = index.tiles["row"] // spans, index.tiles["col"] // spans
@@ -92,9 +92,9 @@ class SheetWriter:
             for axis in ("row", "col"):
                 tiles[axis] = tiles[axis] % spans[positions]
             windows[sheet.location.name] = self._window(*place)
-            yield sheet.recipe(sheet.location.name, tiles, index.spans(positions), fingerprint)
-        text = vrt.mosaic(self.whole.surface, self.pyramid, windows, fingerprint)
-        yield Recipe(_VRT, len(text), [text])
+            yield sheet.layout(sheet.location.name, tiles, index.spans(positions), fingerprint)
+        text = vrt.mosaic(self.whole.spec, self.pyramid, windows, fingerprint)
+        yield FileLayout(_VRT, len(text), [text])
 
     def finished_fingerprint(self) -> str | None:
         files = self.location.files(depth=1)
@@ -103,7 +103,7 @@ class SheetWriter:
         fingerprint, sheets = vrt.contents((self.location / _VRT).read())
         return fingerprint if files.keys() >= set(sheets) else None
 
-    def stored_tiles(self) -> Iterator[Stored]:
+    def stored_tiles(self) -> Iterator[StoredTile]:
         if not is_sealed(text := (self.location / _VRT).read()):
             raise TilepipeError(f"{self.location / _VRT}: it is not as tilepipe wrote it.")
         fingerprint, names = vrt.contents(text)
@@ -129,7 +129,7 @@ class SheetWriter:
         return square & self.pyramid.extent
 
     def _sheet(self, row: int, col: int) -> CogWriter:
-        window, grid = self._window(row, col), self.whole.surface.grid
+        window, grid = self._window(row, col), self.whole.spec.grid
         a, b, c, d, e, f = grid.transform[:6]
         transform = Affine(a, b, c + a * window.left, d, e, f + e * window.top)
         grid = replace(grid, transform=transform, width=window.width, height=window.height)
@@ -137,5 +137,5 @@ class SheetWriter:
             self.whole,
             location=self.location / f"r{row:03}_c{col:03}.tif",
             pyramid=replace(self.pyramid, extent=grid.window),
-            surface=replace(self.whole.surface, grid=grid),
+            spec=replace(self.whole.spec, grid=grid),
         )

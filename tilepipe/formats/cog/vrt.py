@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tilepipe.core.grid import Window
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import UNSEALED, sealed
 
@@ -13,18 +13,18 @@ _TYPES = {"float32": "Float32", "int16": "Int16", "uint16": "UInt16", "int32": "
 
 
 def mosaic(
-    surface: Surface, pyramid: Pyramid, sheets: Mapping[str, Window], fingerprint: str
+    spec: OutputSpec, pyramid: Pyramid, sheets: Mapping[str, Window], fingerprint: str
 ) -> bytes:
-    grid, kind = surface.grid, _TYPES[surface.dtype]
+    grid, kind = spec.grid, _TYPES[spec.dtype]
     root = Element("VRTDataset", rasterXSize=str(grid.width), rasterYSize=str(grid.height))
     _add(root, "SRS", grid.crs)
     _add(root, "GeoTransform", ", ".join(repr(float(term)) for term in grid.transform.to_gdal()))
     _add(_add(root, "Metadata"), "MDI", f"1 {fingerprint} {UNSEALED}", key="TILEPIPE")
     block = {"blockXSize": pyramid.tile_size, "blockYSize": pyramid.tile_size}
     band = _add(root, "VRTRasterBand", dataType=kind, band=1, **block)
-    _add(band, "NoDataValue", repr(float(surface.nodata)))
-    if surface.units:
-        _add(band, "UnitType", surface.units)
+    _add(band, "NoDataValue", repr(float(spec.nodata)))
+    if spec.units:
+        _add(band, "UnitType", spec.units)
     for name, window in sheets.items():
         source = _add(band, "SimpleSource")
         _add(source, "SourceFilename", name, relativeToVRT=1)

@@ -15,14 +15,14 @@ from pyproj import CRS
 from rasterio.io import MemoryFile
 
 from tilepipe.core.grid import Heights
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
 from tilepipe.formats.cog.reader import FRAME, STAMP_REACH, CogReader, Stamp
 from tilepipe.formats.cog.tiff import Tag
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import UNSEALED, Stored, sealed
-from tilepipe.formats.writer import TIFF_DEFLATE, Recipe, Span, TileIndex, Tiles
+from tilepipe.formats.reading import UNSEALED, StoredTile, sealed
+from tilepipe.formats.writer import TIFF_DEFLATE, FileLayout, Span, TileIndex, Tiles
 from tilepipe.io.location import Location
 from tilepipe.kernels.pixels import predict_floats
 from tilepipe.kernels.quantize import to_stored
@@ -41,14 +41,14 @@ _GHOST = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOU
 class CogWriter:
     location: Location
     pyramid: Pyramid
-    surface: Surface
+    spec: OutputSpec
     compression: str
     markers: ClassVar[tuple[str, ...]] = ()
     step: ClassVar[float] = 0.0
 
     @property
     def codec(self) -> str:
-        plain = self.compression == "deflate" and self.surface.dtype == "float32"
+        plain = self.compression == "deflate" and self.spec.dtype == "float32"
         return TIFF_DEFLATE if plain else ""
 
     def signature(self) -> list[object]:
@@ -57,7 +57,7 @@ class CogWriter:
     def check(self) -> None:
         with MemoryFile(self._template("")) as memory, memory.open() as dataset:
             kept = dataset.crs and CRS(dataset.crs.to_wkt()).to_2d()
-        wanted = CRS(self.surface.grid.crs).to_2d()
+        wanted = CRS(self.spec.grid.crs).to_2d()
         if not (
             kept
             and (kept.is_geographic, kept.is_projected)
@@ -69,7 +69,7 @@ class CogWriter:
             )
 
     def encode(self, tile: Heights) -> bytes:
-        stored = to_stored(self.surface, tile)
+        stored = to_stored(self.spec, tile)
         if self.compression == "none":
             return framed(stored.tobytes())
         predicted = _predicted(stored).tobytes()
@@ -81,14 +81,16 @@ class CogWriter:
 
     def size_uncompressed(self, pixels: int) -> int:
         """Of the file, if only so many of its pixels are valid."""
-        size = min(pixels, self.pyramid.extent.pixels) * np.dtype(self.surface.dtype).itemsize
+        size = min(pixels, self.pyramid.extent.pixels) * np.dtype(self.spec.dtype).itemsize
         return sum(size >> 2 * level for level in range(self.pyramid.depth))
 
-    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+    def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         order = np.concatenate([index.at_level(n) for n in reversed(range(self.pyramid.depth))])
-        yield self.recipe("", index.tiles[order], index.spans(order), fingerprint)
+        yield self.layout("", index.tiles[order], index.spans(order), fingerprint)
 
-    def recipe(self, name: str, tiles: Tiles, spans: Iterable[Span], fingerprint: str) -> Recipe:
+    def layout(
+        self, name: str, tiles: Tiles, spans: Iterable[Span], fingerprint: str
+    ) -> FileLayout:
         """`tiles` are in the file's order: coarsest level first, then row by row."""
         data_size = int(tiles["size"].sum(dtype=np.uint64))
 
@@ -100,7 +102,7 @@ class CogWriter:
         start = len(header(0, big))
         if not big and (big := start + data_size > _CLASSIC_LIMIT):
             start = len(header(0, big))
-        return Recipe(name, start + data_size, chain([sealed(header(start, big))], spans))
+        return FileLayout(name, start + data_size, chain([sealed(header(start, big))], spans))
 
     def finished_fingerprint(self) -> str | None:
         stat = self.location.stat()
@@ -109,14 +111,14 @@ class CogWriter:
         stamp = Stamp.find(self.location.read(0, min(stat.size, STAMP_REACH)))
         return stamp.fingerprint if stamp and stamp.size == stat.size else None
 
-    def stored_tiles(self) -> Iterator[Stored]:
+    def stored_tiles(self) -> Iterator[StoredTile]:
         return self._reader().stored_tiles()
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:
         return self._reader().read_tile(level, row, col)
 
     def _reader(self) -> CogReader:
-        return CogReader(self.location, self.surface, self.compression, self.pyramid.tile_size)
+        return CogReader(self.location, self.spec, self.compression, self.pyramid.tile_size)
 
     def _directories(
         self, tiles: NDArray[np.void], start: int, stamp: str, big: bool
@@ -141,7 +143,7 @@ class CogWriter:
         return directories
 
     def _image_tags(self, level: int) -> dict[int, NDArray[Any]]:
-        dtype, pixels = np.dtype(self.surface.dtype), self.pyramid.pixels(level)
+        dtype, pixels = np.dtype(self.spec.dtype), self.pyramid.pixels(level)
         longs = {
             Tag.SUBFILE_TYPE: int(level > 0),
             Tag.WIDTH: pixels.width,
@@ -167,21 +169,21 @@ class CogWriter:
 
     def _template(self, stamp: str) -> bytes:
         """A one-pixel file, for GDAL to write the georeferencing and the metadata."""
-        surface = self.surface
+        spec = self.spec
         with rasterio.Env(GDAL_PAM_ENABLED="NO"), MemoryFile() as memory:
             with memory.open(
                 driver="GTiff",
                 width=1,
                 height=1,
                 count=1,
-                dtype=surface.dtype,
-                nodata=surface.nodata,
-                crs=surface.grid.crs,
-                transform=surface.grid.transform,
+                dtype=spec.dtype,
+                nodata=spec.nodata,
+                crs=spec.grid.crs,
+                transform=spec.grid.transform,
                 endianness="little",
             ) as dataset:
                 dataset.update_tags(TILEPIPE=stamp)
-                dataset.set_band_unit(1, surface.units or "")
+                dataset.set_band_unit(1, spec.units or "")
             return bytes(memory.read())
 
 

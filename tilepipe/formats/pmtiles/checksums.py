@@ -12,14 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from tilepipe.formats.pmtiles.archive import Archive
 
-_MOST_CHECKSUMS = 1024
+_MAX_CHECKSUMS = 1024
 _DIGITS = 8
 
 
 def checksums(crcs: ArrayLike) -> str:
     """From the CRC of each stored tile, in the file's order."""
     values = np.asarray(crcs, "<u4")
-    return "".join(map(_checksum, np.array_split(values, min(len(values), _MOST_CHECKSUMS))))
+    return "".join(map(_checksum, np.array_split(values, min(len(values), _MAX_CHECKSUMS))))
 
 
 def checked_contents(archive: Archive, expected: str) -> Iterator[tuple[int, bytes | str]]:

@@ -15,7 +15,7 @@ from tilepipe.commit.staging import Staging
 from tilepipe.config import Output
 from tilepipe.core import webmap
 from tilepipe.core.grid import Heights, Window, void
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles import archive
@@ -26,28 +26,28 @@ from tilepipe.formats.pmtiles.directory import Integers, directories, gzipped, t
 from tilepipe.formats.pmtiles.images import decode_image, encode_image
 from tilepipe.formats.pmtiles.layout import Layout, kinds_of, lay_out
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import Stored
-from tilepipe.formats.writer import Recipe, TileIndex, Tiles
+from tilepipe.formats.reading import StoredTile
+from tilepipe.formats.writer import FileLayout, TileIndex, Tiles
 from tilepipe.io.location import Location
 
 _FORMAT = 1  # of our own part of the metadata
 
 
-def pmtiles_writer(output: Output, surface: Surface, location: Location) -> "PmtilesWriter":
+def pmtiles_writer(output: Output, spec: OutputSpec, location: Location) -> "PmtilesWriter":
     """The planner has put the surface on whole tiles of one zoom."""
-    if surface.units not in (None, "m"):
+    if spec.units not in (None, "m"):
         raise TilepipeError(
-            f"{location}: terrain tiles hold metres, and the heights are in {surface.units}. "
+            f"{location}: terrain tiles hold metres, and the heights are in {spec.units}. "
             "Set `target.units: m`."
         )
-    zoom = round(webmap.zoom_at(surface.grid.transform.a, output.tile_size))
+    zoom = round(webmap.zoom_at(spec.grid.transform.a, output.tile_size))
     min_zoom = (output.min_zoom or 0) if output.overviews else zoom
     if min_zoom > zoom:
         raise TilepipeError(
             f"{location}: its `min_zoom` of {min_zoom} is above the target's zoom, {zoom}. "
             "Lower it, or raise `target.zoom`."
         )
-    pyramid = Pyramid(webmap.world_pixels(surface.grid), output.tile_size, zoom - min_zoom + 1)
+    pyramid = Pyramid(webmap.world_pixels(spec.grid), output.tile_size, zoom - min_zoom + 1)
     palette = Palette(output.encoding, output.precision, output.fill)
     return PmtilesWriter(location, pyramid, zoom, palette, output.image, output.attribution)
 
@@ -80,7 +80,7 @@ class PmtilesWriter:
     def encode(self, tile: Heights) -> bytes:
         return encode_image(self.palette.colours(tile), self.image)
 
-    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+    def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         if not len(index.tiles):
             raise TilepipeError(
                 f"{self.location}: every pixel of the target is void, and a PMTiles archive cannot "
@@ -101,7 +101,7 @@ class PmtilesWriter:
         front = self._front(layout, tiles[stored], fingerprint)
         contents = map(remade.get, stored, index.spans(stored))
         size = len(front) + int(tiles["size"][stored].sum(dtype=np.int64))
-        yield Recipe("", size, chain([front], contents))
+        yield FileLayout("", size, chain([front], contents))
 
     def finished_fingerprint(self) -> str | None:
         if not self.location.stat():
@@ -111,7 +111,7 @@ class PmtilesWriter:
         except archive.BadArchive:
             return None
 
-    def stored_tiles(self) -> Iterator[Stored]:
+    def stored_tiles(self) -> Iterator[StoredTile]:
         opened = Archive(self.location)
         stamp = _stamp(opened)
         if stamp.get("header") != _crc_of_settings(opened.header):
@@ -124,7 +124,7 @@ class PmtilesWriter:
         data = Archive(self.location).tile(zoom, col % (1 << zoom), row)
         return None if data is None else self._decoded(data, level, row, col)
 
-    def _stored(self, tile_id: int, data: bytes | str) -> list[Stored]:
+    def _stored(self, tile_id: int, data: bytes | str) -> list[StoredTile]:
         """The pyramid's tiles that are this tile of the world."""
         zoom, world_col, row = tile_place(tile_id)
         level = self.zoom - zoom

@@ -14,22 +14,22 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
 from tilepipe.core.grid import Grid
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.formats.pyramid import Pyramid
 
 
 def metadata_files(
-    surface: Surface, pyramid: Pyramid, shard_size: int, compression: str, stamp: dict[str, Any]
+    spec: OutputSpec, pyramid: Pyramid, shard_size: int, compression: str, stamp: dict[str, Any]
 ) -> dict[str, bytes]:
     files: dict[str, Any] = {}
-    grids = [surface.grid.overview(level) for level in range(pyramid.depth)]
-    crs = CRS(surface.grid.crs)
+    grids = [spec.grid.overview(level) for level in range(pyramid.depth)]
+    crs = CRS(spec.grid.crs)
     layout = [_layout_entry(level, grid) for level, grid in enumerate(grids)]
     multiscales = {"layout": layout, "resampling_method": "average"}
     root = zarr.create_group(
         MemoryStore(files),
         zarr_format=3,
-        attributes=_conventions(surface.grid, crs, multiscales=multiscales),
+        attributes=_conventions(spec.grid, crs, multiscales=multiscales),
     )
     described = crs.to_cf()
     axes = {axis["axis"].lower(): axis for axis in crs.to_2d().cs_to_cf()}
@@ -58,18 +58,18 @@ def metadata_files(
         group.create_array(
             "elevation",
             shape=(grid.height, grid.width),
-            dtype=surface.dtype,
+            dtype=spec.dtype,
             chunks=(pyramid.tile_size,) * 2,
             shards=(shard_size,) * 2,
-            fill_value=np.dtype(surface.dtype).type(surface.nodata),
+            fill_value=np.dtype(spec.dtype).type(spec.nodata),
             compressors=[*compressors, Crc32cCodec()],
             dimension_names=["y", "x"],
             attributes=conventions
-            | ({"units": surface.units} if surface.units else {})
+            | ({"units": spec.units} if spec.units else {})
             | {
                 "grid_mapping": "spatial_ref",
                 "coordinates": "spatial_ref",
-                "_FillValue": _fill_attribute(surface),
+                "_FillValue": _fill_attribute(spec),
             },
         )
     crcs = {
@@ -104,8 +104,8 @@ def _conventions(grid: Grid, crs: CRS, **more: dict[str, Any]) -> dict[str, Any]
     return dict(zarr_cm.create_many(conventions))
 
 
-def _fill_attribute(surface: Surface) -> str | int:
+def _fill_attribute(spec: OutputSpec) -> str | int:
     """xarray masks by this, and for floats takes it only as a double in base64."""
-    if surface.dtype != "float32":
-        return int(surface.nodata)
-    return base64.b64encode(struct.pack("<d", np.float32(surface.nodata))).decode()
+    if spec.dtype != "float32":
+        return int(spec.nodata)
+    return base64.b64encode(struct.pack("<d", np.float32(spec.nodata))).decode()

@@ -17,14 +17,14 @@ from numpy.typing import NDArray
 
 from tilepipe.commit.staging import read_if_there
 from tilepipe.core.grid import Heights, Window
-from tilepipe.core.output_spec import Surface
+from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import UNSEALED, Stored, is_sealed, sealed, sound
-from tilepipe.formats.writer import Recipe, TileIndex, Tiles
+from tilepipe.formats.reading import UNSEALED, StoredTile, is_sealed, require_intact, sealed
+from tilepipe.formats.writer import FileLayout, TileIndex, Tiles
 from tilepipe.io.location import Location
-from tilepipe.kernels.quantize import as_heights, to_stored
+from tilepipe.kernels.quantize import from_stored, to_stored
 
 _SHARD_TILES = 4  # a side
 _ABSENT = 2**64 - 1
@@ -37,7 +37,7 @@ _SHARD = re.compile(r"\d+/elevation/c/\d+/\d+")
 class ZarrWriter:
     location: Location
     pyramid: Pyramid
-    surface: Surface
+    spec: OutputSpec
     compression: str
     codec: ClassVar[str] = ""
     step: ClassVar[float] = 0.0
@@ -50,12 +50,12 @@ class ZarrWriter:
         """Zarr holds any grid, in any CRS."""
 
     def encode(self, tile: Heights) -> bytes:
-        data = to_stored(self.surface, tile).tobytes()
+        data = to_stored(self.spec, tile).tobytes()
         if self.compression == "zstd":
             data = bytes(imagecodecs.zstd_encode(data, level=1))
         return _with_checksum(data)
 
-    def recipes(self, index: TileIndex, fingerprint: str) -> Iterator[Recipe]:
+    def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         from tilepipe.formats.zarr.metadata import metadata_files
 
         manifest = []
@@ -74,14 +74,14 @@ class ZarrWriter:
                     name = _shard_name(level, rows[shard[0]], cols[shard[0]])
                     table = _shard_index(tiles[shard])
                     size = int(tiles["size"][shard].sum()) + len(table)
-                    yield Recipe(name, size, chain(index.spans(positions[shard]), [table]))
+                    yield FileLayout(name, size, chain(index.spans(positions[shard]), [table]))
 
         # A lost shard would read as void. The manifest says which ones there must be.
         stamp = {"format": 1, "fingerprint": fingerprint, "seal": UNSEALED, "shards": manifest}
         shard_size = _SHARD_TILES * self.pyramid.tile_size
-        files = metadata_files(self.surface, self.pyramid, shard_size, self.compression, stamp)
+        files = metadata_files(self.spec, self.pyramid, shard_size, self.compression, stamp)
         for name, data in (files | {_ROOT: sealed(files[_ROOT])}).items():
-            yield Recipe(name, len(data), [data])
+            yield FileLayout(name, len(data), [data])
 
     def finished_fingerprint(self) -> str | None:
         files = self.location.files()
@@ -95,7 +95,7 @@ class ZarrWriter:
             return None
         return str(stamp["fingerprint"]) if whole else None
 
-    def stored_tiles(self) -> Iterator[Stored]:
+    def stored_tiles(self) -> Iterator[StoredTile]:
         files = self.location.files()
         if _ROOT not in files:
             raise TilepipeError(f"{self.location}: there is no Zarr store here.")
@@ -117,13 +117,13 @@ class ZarrWriter:
             return None
         table = _parsed_index(shard.read(max(stat.size - _INDEX_SIZE, 0), stat.size))
         if table is None:
-            return sound(shard, "its index fails its checksum")
+            return require_intact(shard, "its index fails its checksum")
         start, size = table[row % _SHARD_TILES, col % _SHARD_TILES].tolist()
         if start == _ABSENT:
             return None
-        return sound(shard, self._decode(shard.read(start, start + size)))
+        return require_intact(shard, self._decode(shard.read(start, start + size)))
 
-    def _shard_tiles(self, shard: tuple[int, int, int]) -> list[Stored]:
+    def _shard_tiles(self, shard: tuple[int, int, int]) -> list[StoredTile]:
         (level, top, left), name = shard, _shard_name(*shard)
         square = Window(left, top, left + 1, top + 1)
         square = Window(*(_SHARD_TILES * edge for edge in square)) & self.pyramid.tiles(level)
@@ -133,7 +133,7 @@ class ZarrWriter:
         if data is None or table is None:
             fault = "is missing" if data is None else "has an index that fails its checksum"
             return [(level, *place, f"the shard {name} {fault}") for place in places]
-        tiles: list[Stored] = []
+        tiles: list[StoredTile] = []
         for row, col in places:
             start, size = table[row % _SHARD_TILES, col % _SHARD_TILES].tolist()
             if start != _ABSENT:
@@ -145,8 +145,8 @@ class ZarrWriter:
             return "a tile fails its checksum"
         if self.compression == "zstd":
             data = bytes(imagecodecs.zstd_decode(data))
-        stored = np.frombuffer(data, self.surface.dtype).reshape(self.pyramid.tile_size, -1)
-        return as_heights(stored, self.surface)
+        stored = np.frombuffer(data, self.spec.dtype).reshape(self.pyramid.tile_size, -1)
+        return from_stored(stored, self.spec)
 
     def _listed_shards(self, stamp: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
         for level, packed in enumerate(stamp["shards"]):

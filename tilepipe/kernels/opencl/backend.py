@@ -67,15 +67,15 @@ class OpenClBackend:
         if (whole := reduce(or_, parts)).pixels == sum(part.pixels for part in parts):
             parts = [whole]
 
-        with self.context.turn() as turn:
-            heights = turn.uploaded("source", source)
-            result = turn.filled("out", out.size, POISON)
+        with self.context.locked_queue() as queue:
+            heights = queue.uploaded("source", source)
+            result = queue.filled("out", out.size, POISON)
             for name, count, tables in launches:
-                arguments = heights, *scalars, turn.uploaded("tables", tables), result
-                group = turn.fitted(kernels[name], 32, 4, 1)
-                turn.launch(kernels[name], (*size, count), group, *arguments)
+                arguments = heights, *scalars, queue.uploaded("tables", tables), result
+                group = queue.fitted(kernels[name], 32, 4, 1)
+                queue.launch(kernels[name], (*size, count), group, *arguments)
             for part in parts:
-                turn.download_part(result, out, part)
+                queue.download_part(result, out, part)
 
         if any(out.view(np.uint32)[part.slices(NOWHERE)].max() == POISON for part in parts):
             raise DeviceError(f"{self.device.name}: a kernel left pixels unwritten.")

@@ -59,12 +59,12 @@ class Context:
             return self._programs[key]
 
     @contextmanager
-    def turn(self) -> Iterator["Turn"]:
+    def locked_queue(self) -> Iterator["LockedQueue"]:
         """The device, for copies and kernels. They have all completed when this ends."""
         with self._lock(), self._explained():
-            turn = Turn(self)
-            yield turn
-            turn.wait()
+            queue = LockedQueue(self)
+            yield queue
+            queue.wait()
 
     def _pinned(self, size: int) -> Block:
         """Memory that a GPU copies from eight times as fast, and with no help from the CPU."""
@@ -86,7 +86,7 @@ class Context:
             raise DeviceError(f"{self.name}: {error}\n{remedy}") from error
 
 
-class Turn:
+class LockedQueue:
     """Commands run in order, and none is waited for until `wait`."""
 
     def __init__(self, context: Context) -> None:

@@ -11,14 +11,14 @@ from isal import isal_zlib
 from tilepipe.core.grid import Heights, Window
 from tilepipe.kernels.interface import Encoded
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, Turn
+from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, LockedQueue
 from tilepipe.kernels.pixels import cut_tile, predict_floats
 from tilepipe.kernels.quantize import clear_of, clearance
 
 _TABLE_FIELDS, _STRIP_FIELDS = 2 * 286 + 2, 3  # as in deflate.cl
 _HEADER_BYTES = 256
 _TILES_PER_CHECK = 64  # a check costs what encoding that tile on the CPU would
-_SEED_CHECKED = 32  # pixels a side
+_CHECKED_SIDE = 32  # pixels a side
 
 
 class Deflater:
@@ -34,7 +34,7 @@ class Deflater:
 
     def encode(self, levels: Levels, nodata: float) -> Encoded:
         encoded, present = self._run(levels, nodata), []
-        if encoded.seed.view(np.uint32).max() == POISON:
+        if encoded.coarsest.view(np.uint32).max() == POISON:
             raise self._fault("a kernel left an overview unwritten")
         for place, data in zip(levels.squares(self.side), encoded.tiles, strict=True):
             if data is None:  # a hole in the output is the one fault that no reader would notice
@@ -48,9 +48,9 @@ class Deflater:
         if present and self._tiles_until_check < 0:
             self._tiles_until_check = _TILES_PER_CHECK
             self._check_tile(levels, *present[self._random.integers(len(present))], nodata)
-            patches = list(levels.at(levels.tiled).squares(_SEED_CHECKED))
+            patches = list(levels.at(levels.tiled).squares(_CHECKED_SIDE))
             patch = patches[self._random.integers(len(patches))]
-            self._check_seed(levels, patch, encoded.seed, nodata)
+            self._check_coarsest(levels, patch, encoded.coarsest, nodata)
         return encoded
 
     def self_test(self) -> None:
@@ -63,7 +63,7 @@ class Deflater:
         encoded = self._run(levels, -9999)
         for place, data in zip(levels.squares(side), encoded.tiles, strict=True):
             self._check_tile(levels, *place, data, -9999)
-        self._check_seed(levels, levels.at(levels.tiled), encoded.seed, -9999)
+        self._check_coarsest(levels, levels.at(levels.tiled), encoded.coarsest, -9999)
 
     def _run(self, levels: Levels, nodata: float) -> Encoded:
         kernels, strips = self.kernels(), 4 * self.side
@@ -73,41 +73,41 @@ class Deflater:
         table = [
             (*arrays[n], *at.relative_to(windows[n])[:2]) for n, at in levels.squares(self.side)
         ]
-        count, seed = len(table), self._context.pool.empty(windows[-1].shape, np.float32)
+        count, coarsest = len(table), self._context.pool.empty(windows[-1].shape, np.float32)
         sizes = self._context.pool.empty((count,), np.uint32)
         # Huffman codes for 286 symbols average under 9 bits, so 10 for each byte is ample.
         capacity = count * (strips * self.side * 10 // 8 + _HEADER_BYTES) // 4
         blob = self._context.pool.empty((4 * capacity,), np.uint8)
 
-        with self._context.turn() as turn:
+        with self._context.locked_queue() as queue:
 
             def launch(name: str, *arguments: object) -> None:
-                group = turn.fitted(kernels[name], min(64, strips), 1)
+                group = queue.fitted(kernels[name], min(64, strips), 1)
                 items = strips if name.endswith("strips") else 1
-                turn.launch(kernels[name], (items, count), group, *arguments)
+                queue.launch(kernels[name], (items, count), group, *arguments)
 
-            heights = turn.filled("source", pixels, POISON)
-            source = heights, turn.uploaded("tiles", np.array(table, np.int32)), _bits(nodata)
-            turn.uploaded("source", levels.heights)
+            heights = queue.filled("source", pixels, POISON)
+            source = heights, queue.uploaded("tiles", np.array(table, np.int32)), _bits(nodata)
+            queue.uploaded("source", levels.heights)
             for level, window in enumerate(windows[:-1]):
                 fine, coarse = arrays[level : level + 2]
-                _halve(turn, kernels["halve"], heights, window, fine, coarse, nodata)
-            tables = turn.filled("tables", count * _TABLE_FIELDS, 0)
-            records = turn.buffer("strips", 4 * count * strips * _STRIP_FIELDS)
-            measured, out = turn.filled("sizes", count, POISON), turn.filled("out", capacity, 0)
+                _halve(queue, kernels["halve"], heights, window, fine, coarse, nodata)
+            tables = queue.filled("tables", count * _TABLE_FIELDS, 0)
+            records = queue.buffer("strips", 4 * count * strips * _STRIP_FIELDS)
+            measured, out = queue.filled("sizes", count, POISON), queue.filled("out", capacity, 0)
             launch("count_strips", *source, tables)
             launch("make_codes", tables)
             launch("measure_strips", *source, tables, records)
             launch("lay_out", tables, records, measured)
             launch("write_strips", *source, tables, records, measured, out, np.uint32(capacity))
-            turn.download(heights, seed, 4 * starts[-1])
-            turn.download(measured, sizes)
-            turn.wait()
+            queue.download(heights, coarsest, 4 * starts[-1])
+            queue.download(measured, sizes)
+            queue.wait()
             edges = list(itertools.accumulate(sizes.tolist(), initial=0))
             if edges[-1] > blob.size:
                 raise self._fault("a kernel left tiles unmeasured")
-            turn.download(out, blob[: edges[-1]])
-        return Encoded([blob.data[a:b] or None for a, b in itertools.pairwise(edges)], seed)
+            queue.download(out, blob[: edges[-1]])
+        return Encoded([blob.data[a:b] or None for a, b in itertools.pairwise(edges)], coarsest)
 
     def _check_tile(
         self,
@@ -130,9 +130,11 @@ class Deflater:
         if not right:
             raise self._fault("it encoded a tile wrongly")
 
-    def _check_seed(self, levels: Levels, patch: Window, seed: Heights, nodata: float) -> None:
+    def _check_coarsest(
+        self, levels: Levels, patch: Window, coarsest: Heights, nodata: float
+    ) -> None:
         heights, window = _on_the_cpu(levels, levels.tiled, patch, nodata)
-        given = seed[window.slices(levels.at(levels.tiled))]
+        given = coarsest[window.slices(levels.at(levels.tiled))]
         if not np.array_equal(given, heights, equal_nan=True):
             raise self._fault("it made an overview wrongly")
 
@@ -141,7 +143,7 @@ class Deflater:
 
 
 def _halve(
-    turn: Turn,
+    queue: LockedQueue,
     kernel: cl.Kernel,
     levels: cl.Buffer,
     window: Window,
@@ -152,7 +154,7 @@ def _halve(
     corner = -(window.left % 2), -(window.top % 2)
     places = (np.array(each, np.int32) for each in ((*fine, 0), corner, (*coarse, 0)))
     limits = np.array(clearance(nodata) or (0, 0), np.float32)
-    turn.launch(kernel, coarse[1:], turn.fitted(kernel, 32, 4), levels, *places, limits)
+    queue.launch(kernel, coarse[1:], queue.fitted(kernel, 32, 4), levels, *places, limits)
 
 
 def _on_the_cpu(levels: Levels, level: int, part: Window, nodata: float) -> tuple[Heights, Window]:

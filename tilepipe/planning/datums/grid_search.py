@@ -19,7 +19,7 @@ from tilepipe.model.grid_files import GridFile, grid_names, keep_copy, transform
 from tilepipe.model.operation import Operation
 
 
-class GridShelf:
+class GridSearch:
     def __init__(self, places: Sequence[str]) -> None:
         self._supplied: dict[str, Location] = {}
         self._found: dict[str, GridFile] = {}
@@ -32,7 +32,7 @@ class GridShelf:
                 raise TilepipeError(f"target.grids: {location} does not exist. Check the path.")
             self._supplied |= {_modern_name(file.name): file for file in files}
 
-    def lacks(self, pipeline: str) -> list[str]:
+    def missing(self, pipeline: str) -> list[str]:
         return [name for name in grid_names(pipeline) if self._locate(name) is None]
 
     def supplies(self, pipeline: str) -> bool:

@@ -15,7 +15,7 @@ from tilepipe.model.grid_files import transformer
 from tilepipe.model.operation import Operation
 from tilepipe.planning.crs import area, equivalent, horizontal, name_of
 from tilepipe.planning.datums.candidates import candidates
-from tilepipe.planning.datums.grid_search import GridShelf, how_to_supply
+from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply
 from tilepipe.planning.stitch import Mosaic
 
 _WIDEST_SHIFT = 5000  # metres; no two datums lie further apart
@@ -28,17 +28,19 @@ class Choice(NamedTuple):
     doubt: str = ""  # why the user might want another
 
 
-def choose_operation(mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Choice:
+def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Choice:
     """PROJ's best for the area. Left to itself it would choose by point, and leave steps."""
     if asked := mosaic.first.operation:
-        return Choice(_as_asked(asked, mosaic, target_crs, shelf))
+        return Choice(_as_asked(asked, mosaic, target_crs, search))
     if exact := _without_datum_change(mosaic.grid.crs, target_crs):
         return Choice(_NONE if exact.pipeline and _moves_nothing(exact, mosaic) else exact)
     source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
     ready, others = candidates(source, target, area(mosaic.grid))
     ready = ready or candidates(source, target, None)[0]
-    supplied = [op for op in others if shelf.supplies(op.pipeline) and not shelf.lacks(op.pipeline)]
-    usable = (shelf.load(op) for op in supplied + ready)
+    supplied = [
+        op for op in others if search.supplies(op.pipeline) and not search.missing(op.pipeline)
+    ]
+    usable = (search.load(op) for op in supplied + ready)
     chosen = next((op for op in usable if not op.grids or _reaches(op, mosaic)), None)
     if chosen is None:
         raise TilepipeError(
@@ -47,32 +49,32 @@ def choose_operation(mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Choic
         )
 
     datums = " to ".join(name_of(crs.geodetic_crs or crs) for crs in (source, target))
-    if supplied and not shelf.supplies(chosen.pipeline):
-        names = " and ".join(grid.name for grid in shelf.files(supplied[0].pipeline))
+    if supplied and not search.supplies(chosen.pipeline):
+        names = " and ".join(grid.name for grid in search.files(supplied[0].pipeline))
         return Choice(
             chosen,
             f"target.grids: {names} does not cover all of {mosaic}, so {datums} goes without it. "
             "Supply a grid that does, or leave out the sources beyond it.",
         )
-    better = [op for op in others if _error(op) < _error(chosen) and shelf.lacks(op.pipeline)]
+    better = [op for op in others if _error(op) < _error(chosen) and search.missing(op.pipeline)]
     if chosen.is_ballpark:
         remedy = "Give the source its full `crs:`, or an `operation:`."
         return Choice(
             chosen,
             f"{datums} is only a ballpark operation for {mosaic}: positions may be hundreds of "
-            f"metres out. {how_to_supply(shelf.lacks(better[0].pipeline)) if better else remedy}",
+            f"metres out. {how_to_supply(search.missing(better[0].pipeline)) if better else remedy}",
         )
     if better and chosen.accuracy and not supplied:
         return Choice(
             chosen,
             f"{datums} is accurate to {chosen.accuracy:g} m, and would be to "
             f"{better[0].accuracy:g} m with a grid. "
-            + how_to_supply(shelf.lacks(better[0].pipeline)),
+            + how_to_supply(search.missing(better[0].pipeline)),
         )
     return Choice(chosen)
 
 
-def voice_doubts(choices: Sequence[Choice]) -> None:
+def warn_of_doubts(choices: Sequence[Choice]) -> None:
     """Once for each pair of datums, however many layers there are."""
     doubts = {choice.doubt.partition(" is ")[0]: choice.doubt for choice in reversed(choices)}
     for doubt in filter(None, reversed(doubts.values())):
@@ -99,7 +101,7 @@ def _moves_nothing(operation: Operation, mosaic: Mosaic) -> bool:
     return bool((moves < _UNMOVED * min(math.hypot(a, d), math.hypot(b, e))).all())
 
 
-def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> Operation:
+def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, search: GridSearch) -> Operation:
     source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
     ready, others = candidates(source, target, None, superseded=True)
     if "proj=" in asked:
@@ -114,10 +116,10 @@ def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, shelf: GridShelf) -> 
                 f"{name_of(target)}. Give the code or name of a step in one that does, such as: "
                 f"{'; '.join(op.name for op in local[:3])}."
             )
-    if missing := shelf.lacks(matches[0].pipeline):
+    if missing := search.missing(matches[0].pipeline):
         raise TilepipeError(f"{mosaic}: its `operation` needs a grid. {how_to_supply(missing)}")
     try:
-        chosen = shelf.load(matches[0])
+        chosen = search.load(matches[0])
     except ProjError as error:
         raise TilepipeError(f"{mosaic}: PROJ cannot run its `operation`: {error}.") from error
     if chosen.grids and not _reaches(chosen, mosaic):

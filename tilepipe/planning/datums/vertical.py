@@ -9,15 +9,15 @@ from tilepipe.model.grid_files import transformer
 from tilepipe.model.operation import Operation
 from tilepipe.planning.crs import area, horizontal
 from tilepipe.planning.datums.candidates import candidates
-from tilepipe.planning.datums.grid_search import GridShelf, how_to_supply
-from tilepipe.planning.heights import Wanted, vertical_of
+from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply
+from tilepipe.planning.heights import TargetHeights, vertical_of
 from tilepipe.planning.stitch import Mosaic
 
 _PROBE = 4096.0  # a height at which to see how PROJ scales heights
 
 
 def choose_shift(
-    mosaic: Mosaic, wanted: Wanted, shelf: GridShelf
+    mosaic: Mosaic, wanted: TargetHeights, search: GridSearch
 ) -> tuple[Operation, DatumShift] | None:
     """None if the heights are right as they are. PROJ's ballpark, which skips it, is never used."""
     if not (wanted.vertical and wanted.units):
@@ -36,8 +36,8 @@ def choose_shift(
     ends = vertical.over(source), wanted.vertical.over(ground.geodetic_crs or ground)
     ready, others = candidates(*ends, area(mosaic.grid))
     known = [op for op in ready + others if not op.is_ballpark]
-    known.sort(key=lambda op: not shelf.supplies(op.pipeline))
-    usable = [op for op in known if not shelf.lacks(op.pipeline)]
+    known.sort(key=lambda op: not search.supplies(op.pipeline))
+    usable = [op for op in known if not search.missing(op.pipeline)]
     task = f"{mosaic}: converting {vertical} to {wanted.vertical}"
     if not known:
         raise TilepipeError(
@@ -45,12 +45,12 @@ def choose_shift(
             "`vertical_crs:`, or choose another `target.vertical_crs`."
         )
     if not usable:
-        missing = shelf.lacks(known[0].pipeline)
+        missing = search.missing(known[0].pipeline)
         raise TilepipeError(f"{task} needs a grid that is not here. {how_to_supply(missing)}")
 
     x, y = mosaic.landmarks()
     tried = []
-    for operation in (shelf.load(op) for op in usable):
+    for operation in (search.load(op) for op in usable):
         convert = transformer(operation.pipeline, operation.grids).transform
         low, high = (convert(x, y, np.full_like(x, z))[2] for z in (0.0, _PROBE))
         reached = np.isfinite(low)
