@@ -14,12 +14,13 @@ from tests.support.kills import S3, Disk, Ordeal, started, strip_job, visible, w
 from tests.support.proxy import faulty
 from tests.support.rasters import read_tiff
 from tests.support.servers import wait_until
-from tilepipe.commit import publish
 from tilepipe.commit.staging import OverviewInput, Staging
 from tilepipe.core.grid import Window
 from tilepipe.errors import Refused, TilepipeError
+from tilepipe.execution import job_loop
 from tilepipe.formats.writer import Span
 from tilepipe.io.location import Location
+from tilepipe.io.s3 import S3Store
 
 
 @pytest.fixture
@@ -30,9 +31,9 @@ def sources(tmp_path):
 @contextmanager
 def before_publishing(action):
     """Something happens in the world, once all chunks are done."""
-    real = publish.Claim.on
+    real = job_loop.confirm_sources
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(publish.Claim, "on", lambda output: (action(), real(output))[1])
+        patch.setattr(job_loop, "confirm_sources", lambda plan: (action(), real(plan)))
         yield
 
 
@@ -82,7 +83,7 @@ def test_an_s3_source_that_changes_in_mid_run_stops_the_job(tmp_path, bucket, so
     config = strip_job(bucket.entry("0.zip"), "a.tif")
     with (
         before_publishing(lambda: bucket.put("0.zip", tmp_path / "in/0.zip")),
-        pytest.raises(TilepipeError, match=r"0\.zip: it changed while the job ran"),
+        pytest.raises(TilepipeError, match=r"0\.zip: it has changed since the job was planned"),
     ):
         run(tmp_path, config)
     assert not (tmp_path / "a.tif").exists()
@@ -103,7 +104,7 @@ def test_one_command_redoes_all_damaged_work(tmp_path):
 
 def test_one_command_redoes_all_damaged_work_on_s3(tmp_path, sources, bucket, monkeypatch):
     # A large job too finds one damaged blob long before it has asked for the others.
-    monkeypatch.setattr("tilepipe.commit.staging._CONCURRENT_REQUESTS", 1)
+    monkeypatch.setattr(S3Store, "parallel_reads", 1)
     run_short_of_publishing(tmp_path, config := strip_job(sources, bucket.entry("a.tif")))
     blobs = [key for key in bucket.keys() if "/blobs/" in key]  # noqa: SIM118
     assert len(blobs) > 2

@@ -9,7 +9,7 @@ import pytest
 from tests.support.jobs import run
 from tests.support.kills import S3, Disk, strip_job, visible, write_strip
 from tests.support.proxy import faulty
-from tilepipe.commit import publish
+from tilepipe.commit import s3
 from tilepipe.commit.assemble import Upload, assemble
 from tilepipe.commit.staging import Staging, Superseded
 from tilepipe.errors import Refused, TilepipeError
@@ -47,7 +47,7 @@ def test_a_lasting_fault_ends_with_its_cause(bucket, s3_endpoint, fault, most):
 
 
 def test_a_job_comes_through_faults_of_every_kind(tmp_path, bucket, s3_endpoint, monkeypatch):
-    monkeypatch.setattr(publish, "_PART_SIZE", 5 << 20)
+    monkeypatch.setattr(s3, "_PART_SIZE", 5 << 20)
     write_strip(tmp_path / "in", 2)
     for path in (tmp_path / "in").iterdir():
         bucket.put(f".in/{path.name}", path)
@@ -80,7 +80,7 @@ def test_a_job_comes_through_faults_of_every_kind(tmp_path, bucket, s3_endpoint,
 
 
 def test_a_lasting_fault_keeps_the_work_and_no_upload(tmp_path, bucket, s3_endpoint, monkeypatch):
-    monkeypatch.setattr(publish, "_PART_SIZE", 5 << 20)
+    monkeypatch.setattr(s3, "_PART_SIZE", 5 << 20)
     sources, store = write_strip(tmp_path / "in", 2), S3(bucket)
     theirs = bucket.fs.call_s3("create_multipart_upload", Bucket=bucket.name, Key="a.tif")
     with faulty(s3_endpoint, lambda _, path: "partNumber=2" in path and 403) as options:
@@ -134,7 +134,7 @@ def test_a_read_is_tied_to_the_version_that_was_seen(bucket):
     seen = file.stat().version
     assert file.read(0, 9, seen) == CONTENT[:9]
     bucket.put("a", CONTENT[::-1])
-    with pytest.raises(TilepipeError, match="it changed while the job ran"):
+    with pytest.raises(TilepipeError, match="it has changed since the job was planned"):
         file.read(0, 9, seen)
 
 

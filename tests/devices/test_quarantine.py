@@ -10,6 +10,7 @@ import pytest
 from tests.support import bad_driver, oracle
 from tests.support.jobs import command, job, plan, run, warp, write_config
 from tests.support.rasters import assert_same_bits, hills, open_zarr, read_tiff, write_raster
+from tilepipe.commit.disk import DiskClaim
 from tilepipe.commit.ledger import Ledger
 from tilepipe.commit.staging import StagedNode, Staging
 from tilepipe.config import parse_config
@@ -214,10 +215,13 @@ def test_revoking_a_chunk_revokes_the_overviews_above_it(tmp_path, source):
         return levels
 
     suspect, sound, *_ = leaves
-    with closing(Ledger(writer, squares)) as ledger:
+    with (
+        DiskClaim(writer.location, False).held() as claim,
+        closing(Ledger(writer, squares, claim)) as ledger,
+    ):
         levels = finish(ledger, leaves, "first")
         ledger.revoke({suspect: leaves[suspect]})
-        with closing(Ledger(writer, squares)) as after_a_kill:
+        with closing(Ledger(writer, squares, None)) as after_a_kill:
             assert not after_a_kill.earlier(leaves[suspect])
             assert after_a_kill.earlier(leaves[sound])
         assert len(levels) > len(set(levels)) > 1

@@ -21,7 +21,7 @@ from tests.support.rasters import (
     write_raster,
     write_zip,
 )
-from tilepipe.commit import publish
+from tilepipe.commit import s3
 from tilepipe.formats.cog import writer
 
 UTM = {"crs": 32632}
@@ -160,7 +160,7 @@ def test_a_file_past_the_classic_limit_is_a_bigtiff(tmp_path, monkeypatch):
 
 
 def test_s3_to_s3_gives_the_same_files_as_a_disk(tmp_path, bucket, monkeypatch):
-    monkeypatch.setattr(publish, "_PART_SIZE", 5 << 20)
+    monkeypatch.setattr(s3, "_PART_SIZE", 5 << 20)
     heights, local = hills(1100, 2400), tmp_path / "local"
     packed = utm_raster(tmp_path / "packed.tif", heights[:, :800])
     write_zip(

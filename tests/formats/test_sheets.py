@@ -62,7 +62,7 @@ def test_overwrite_replaces_sheets_but_no_stranger_among_them(tmp_path, sources)
 
 def test_a_cog_too_large_for_s3_is_refused(tmp_path, sources, bucket, monkeypatch):
     monkeypatch.setattr(destination_checks, "_SMALL_FILE", 0)
-    monkeypatch.setattr(destination_checks, "_LARGEST_OBJECT", 6 << 20)
+    monkeypatch.setattr("tilepipe.io.s3._MAX_OBJECT_BYTES", 6 << 20)
     with pytest.raises(Refused, match=r"dem\.tif: one COG could take .*sheet_size.*Zarr"):
         run(tmp_path, job(sources, [bucket.entry("dem.tif")], crs=32632))
     assert not bucket.keys()

@@ -20,7 +20,7 @@ from tests.support.downloads import (
 from tests.support.rasters import hills, write_zip
 from tilepipe.errors import TilepipeError
 from tilepipe.io import archives
-from tilepipe.io.location import Location
+from tilepipe.io.local import LocalStore
 
 GROUND = quarters(hills(200, 200))
 
@@ -136,7 +136,7 @@ def test_a_file_that_cannot_be_read_is_not_passed_over(tmp_path, monkeypatch):
     def deny(*_, **__):  # file modes do not stop root
         raise PermissionError(13, "Permission denied")
 
-    monkeypatch.setattr(type(Location("/").fs), "cat_file", deny)
+    monkeypatch.setattr(LocalStore, "read", deny)
     fails(tmp_path, "b.txt", "Permission denied")
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from tests.support.jobs import job, run, write_config
 from tests.support.rasters import hills, north_up, write_raster, write_zip
 from tilepipe import cli
-from tilepipe.commit import publish
+from tilepipe.commit import s3
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The longest wait before the signal, once a moment has come.
@@ -31,7 +31,7 @@ def _main(words, log):
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    publish._PART_SIZE = 5 << 20  # S3's smallest, so that a small file goes up in parts
+    s3._PART_SIZE = 5 << 20  # S3's smallest, so that a small file goes up in parts
     cli.main(words)
 
 

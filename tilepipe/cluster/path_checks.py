@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from tilepipe.commit.staging import Staging
 from tilepipe.errors import TilepipeError
-from tilepipe.io import http
 from tilepipe.io.entries import File
 from tilepipe.io.location import Location
 from tilepipe.model.plan import Chunk
@@ -23,11 +22,9 @@ def sample_sources(chunks: Sequence[Chunk]) -> tuple[File, ...]:
 
 def check_paths(sources: Sequence[File], outputs: Sequence[Location]) -> None:
     for source in sources:
-        if http.serves(source.location):
-            http.look_at(source.location, source.query)
-        elif not (found := source.location.stat()):
+        if not (found := source.location.stat()):
             raise TilepipeError(f"{source}: this source is not there. {_REMEDY}")
-        elif found.version != source.version:
+        if found.version != source.version:
             raise TilepipeError(
                 f"{source}: this source is a copy of the client's, or has changed. {_REMEDY}"
             )

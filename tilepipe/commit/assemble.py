@@ -2,16 +2,21 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tilepipe.commit.staging import Staging
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
-from tilepipe.formats.writer import Segment, Span
-from tilepipe.io.location import Location, etag, s3_code
+from tilepipe.formats.writer import Segment, Span, segment_size
+from tilepipe.io.location import Location
+from tilepipe.io.s3 import etag, s3_code
+
+COPY_THREADS = 4  # for what the client writes itself
 
 _TAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
 
@@ -59,7 +64,7 @@ class Upload:
     def _put(self, body: bytes, staging: Staging, **condition: str) -> bool:
         staging.confirm(self.token)
         try:
-            self.location.call("write", "put_object", Body=body, **condition)
+            self.location.call_s3("put_object", Body=body, **condition)
         except TilepipeError as error:
             if s3_code(error) not in _TAKEN:
                 raise
@@ -79,11 +84,13 @@ class UploadPart:
     def write(self, pieces: list[bytes | memoryview], staging: Staging) -> dict[str, object]:
         part = {"PartNumber": self.number}
         body = b"".join(pieces)
-        reply = self.location.call("write", "upload_part", UploadId=self.upload, Body=body, **part)
+        reply = self.location.call_s3("upload_part", UploadId=self.upload, Body=body, **part)
         return {"ETag": reply["ETag"], **part}
 
 
 Copy = FileRange | Upload | UploadPart
+# This does the copies, or has workers do them, and returns their replies in order.
+RunCopies = Callable[[Iterable[Copy]], list[object]]
 
 
 def assemble(staging: Staging, copy: Copy) -> object:
@@ -108,3 +115,22 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def copy_here(staging: Staging, copies: Iterable[Copy]) -> list[object]:
+    """Do the copies in this process, and return their replies in order."""
+    return list(in_parallel(partial(assemble, staging), copies, COPY_THREADS))
+
+
+def split_segments(segments: Iterable[Segment], least: int) -> Iterator[tuple[int, list[Segment]]]:
+    """Runs of at least `least` bytes, but for the last, each with its offset."""
+    run: list[Segment] = []
+    offset = size = 0
+    for segment in segments:
+        run.append(segment)
+        size += segment_size(segment)
+        if size >= least:
+            yield offset, run
+            run, offset, size = [], offset + size, 0
+    if run:
+        yield offset, run

@@ -2,11 +2,9 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 
-from tilepipe.commit.staging import Staging, read_if_there
+from tilepipe.commit.staging import Staging
 from tilepipe.errors import Refused
 from tilepipe.formats.cog.sheets import SheetWriter, is_sheet_set
 from tilepipe.formats.cog.writer import CogWriter
@@ -16,14 +14,13 @@ from tilepipe.io.location import Location
 
 MARKERS = frozenset((*ZarrWriter.markers, *SheetWriter.markers))
 _PUBLISHING = "publishing"  # in staging: the files at the output's path that a run may delete
-_LARGEST_OBJECT = 5 << 40  # on S3
 _SMALL_FILE = 1 << 31  # any disk holds one
 
 
 def refuse_if_source(output: Location, sources: Iterable[Location]) -> None:
-    place = resolved(output)
+    place = output.resolved()
     for source in sources:
-        if resolved(source).startswith(place):
+        if source.resolved().startswith(place):
             raise Refused(
                 f"{output}: this output would replace the source {source}. "
                 "Write it elsewhere, outside the folders and patterns in `sources`."
@@ -36,7 +33,7 @@ def refuse_if_too_large(writer: Writer, pixels: int) -> None:
     if not isinstance(cog, CogWriter):
         return
     size = cog.size_uncompressed(pixels)
-    if size > _SMALL_FILE and not _holds(writer.location, size):
+    if size > _SMALL_FILE and not writer.location.can_hold(size):
         raise Refused(
             f"{writer.location}: one COG could take {size / 1e9:,.0f} GB, more than a file there "
             "can hold. Give it a `sheet_size`, such as 16384, or write Zarr."
@@ -46,13 +43,14 @@ def refuse_if_too_large(writer: Writer, pixels: int) -> None:
 def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
     """Returns, on S3, the files below the output's path, all of which may be deleted."""
     is_file = output.stat() is not None
-    # On S3 one name can be both a file and a folder.
-    names = set(output.files(depth=1) if output.is_local else output.files())
-    is_folder = not is_file and os.path.lexists(output.path) if output.is_local else bool(names)
+    # A folder on disk can be empty. On S3 it cannot, but one name can be a file and a folder.
+    on_disk = output.is_local
+    names = set(output.files(recursive=not on_disk))
+    is_folder = not is_file and os.path.lexists(output.path) if on_disk else bool(names)
     whole = bool(names & set(ZarrWriter.markers)) or is_sheet_set(names)
     if is_folder and not whole:
         strangers = sorted(names - being_published(output))
-        if strangers or output.is_local:
+        if strangers or on_disk:
             holding = f", holding {strangers[0]}," if strangers else ""
             raise Refused(
                 f"{output}: a folder is there{holding} and it is not a Zarr store or a set of "
@@ -68,26 +66,8 @@ def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
 
 def being_published(output: Location) -> set[str]:
     """The files that an unfinished upload was to write or to delete."""
-    return set(json.loads(read_if_there(Staging.beside(output).folder / _PUBLISHING) or b"[]"))
+    return set(json.loads((Staging.beside(output).folder / _PUBLISHING).read_if_there() or b"[]"))
 
 
 def record_publishing(output: Location, names: Iterable[str]) -> None:
     (Staging.beside(output).folder / _PUBLISHING).write(json.dumps(sorted(names)).encode())
-
-
-def _holds(output: Location, size: int) -> bool:
-    if not output.is_local:
-        return size <= _LARGEST_OBJECT
-    folder = next(folder for folder in output.path.parents if folder.exists())
-    # A folder that cannot be written is refused later, as that.
-    with suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
-        try:
-            probe.seek(size)  # writes nothing, yet fails past the file system's limit
-        except OSError:
-            return False
-    return True
-
-
-def resolved(location: Location) -> str:
-    """With links followed and a slash at its end, so that what lies within begins with it."""
-    return f"{os.path.realpath(location.url) if location.is_local else location.url}/"

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any
 
+from tilepipe.commit.claim import Claim
 from tilepipe.commit.staging import OverviewInput, Record, StagedNode, Staging
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Window
@@ -18,8 +19,9 @@ _REVOKED = {"revoked": True}  # the notes of a record that cancels the one befor
 class Ledger:
     """One output's."""
 
-    def __init__(self, writer: Writer, squares: Sequence[Window]) -> None:
-        self.writer = writer
+    def __init__(self, writer: Writer, squares: Sequence[Window], claim: Claim | None) -> None:
+        """Without a `claim`, a ledger can only be read."""
+        self.writer, self.claim = writer, claim
         self.staging = Staging.beside(writer.location)
         self.ready_overviews: deque[Node] = deque()  # overviews whose children are all committed
         self._settings = fingerprint(writer.signature())
@@ -113,4 +115,6 @@ class Ledger:
     def _write_journal(self) -> None:
         """All that has gathered while the last write was under way."""
         if records := [self._unwritten.get() for _ in range(self._unwritten.qsize())]:
+            assert self.claim, "only the run that holds an output writes its journal"
+            self.claim.confirm()
             self.staging.commit(records)

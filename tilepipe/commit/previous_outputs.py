@@ -5,12 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from tilepipe.commit.destination_checks import being_published, resolved
+from tilepipe.commit.destination_checks import being_published
 from tilepipe.config import Output
 from tilepipe.formats.cog import vrt
 from tilepipe.formats.cog.reader import STAMP_REACH, Stamp
 from tilepipe.formats.pmtiles.archive import Archive, BadArchive
-from tilepipe.io.location import Location, Stat
+from tilepipe.io.location import Location
+from tilepipe.io.store import Stat
 
 _ZARR_FILE = re.compile(r"(^|/)(zarr\.json|c(/\d+)*)$")
 
@@ -23,12 +24,12 @@ def previous_output_files(
     Any other file there stays a source, and so refuses the job. So does all that a source names
     by the output's own path.
     """
-    paths = {file: resolved(file) for file in files} if outputs else {}
+    paths = {file: file.resolved() for file in files} if outputs else {}
     own: set[Location] = set()
     for output in (Location.of(each.path, each.storage_options) for each in outputs):
-        root = resolved(output)
+        root = output.resolved()
         inside = [file for file, path in paths.items() if path.startswith(root)]
-        if inside and not resolved(source).startswith(root):
+        if inside and not source.resolved().startswith(root):
             written = _written(output)
             # By content too: two stores may have one address.
             own.update(it for it in inside if written.get(paths[it][len(root) : -1]) == files[it])

@@ -16,13 +16,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from isal import isal_zlib
 
 from tilepipe.core.grid import Window
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import DamagedStaging, TilepipeError
 from tilepipe.formats.writer import TILE, Span, Tiles
 from tilepipe.io.location import Location
@@ -30,9 +30,6 @@ from tilepipe.io.location import Location
 FORMAT = 1
 _CONCURRENT_REQUESTS = 8
 _CONCURRENT_PAGES = 32  # they are small, and a long job leaves thousands
-
-# By staging folder, what this process wrote in its claim file.
-tokens: dict[Location, bytes] = {}
 
 
 class Superseded(TilepipeError):
@@ -92,8 +89,7 @@ class Staging:
         return self.folder / "claim"
 
     def exists(self) -> bool:
-        with self.folder.explained("look at"):
-            return self.folder.path.is_dir() if self.folder.is_local else bool(self.folder.files())
+        return self.folder.is_folder()
 
     def create(self, token: bytes) -> None:
         """Also proves, before any work is done, that the place can be written."""
@@ -103,7 +99,7 @@ class Staging:
         (self.folder / "README").write(b"Unfinished work of tilepipe. Delete it to start again.\n")
 
     def holder(self) -> bytes | None:
-        return read_if_there(self.claim)
+        return self.claim.read_if_there()
 
     def confirm(self, token: bytes) -> None:
         if self.holder() != token:
@@ -113,8 +109,6 @@ class Staging:
             )
 
     def commit(self, records: Iterable[Record]) -> None:
-        if token := tokens.get(self.folder):
-            self.confirm(token)
         body = json.dumps([_to_json(record) for record in records]).encode()
         name = f"{time.time_ns():020}-{secrets.token_hex(4)}"
         (self.journal / name).write(b"%d %d\n" % (FORMAT, isal_zlib.crc32(body)), body)
@@ -137,20 +131,13 @@ class Staging:
                 runs[-1].append(span)
             else:
                 runs.append([span])
-        with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
-            for pieces in (map if self.folder.is_local else pool.map)(self._read_run, runs):
-                yield from pieces
+        for pieces in in_parallel(self._read_run, runs, self.folder.store.parallel_reads):
+            yield from pieces
 
     def sweep(self) -> None:
         """Remove the blobs that do not count. No run may be staging meanwhile."""
         if names := self.blobs.files().keys():
             self.blobs.remove_files(names - {r.part.blob for r in self.committed().values()})
-
-    def remove(self) -> None:
-        if self.folder.is_local:  # freeing gigabytes of cached pages is slow for one thread
-            with suppress(OSError), ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
-                list(pool.map(Path.unlink, self.blobs.path.iterdir()))
-        self.folder.remove_folder()
 
     def scrub(self) -> None:
         """Remove every damaged blob."""
@@ -164,7 +151,7 @@ class Staging:
 
     def _read_run(self, run: list[Span]) -> list[memoryview]:
         blob, first = self.blobs / run[0].blob, run[0].start
-        data = memoryview(read_if_there(blob, first, run[-1].start + run[-1].size) or b"")
+        data = memoryview(blob.read_if_there(first, run[-1].start + run[-1].size) or b"")
         pieces = [data[span.start - first :][: span.size] for span in run]
         if any(isal_zlib.crc32(p) != span.crc for p, span in zip(pieces, run, strict=True)):
             self.blobs.remove_files([blob.name])
@@ -184,15 +171,6 @@ class Staging:
                 f"{self.folder}: a later tilepipe staged this work. Upgrade, or delete the folder."
             )
         return [_from_json(item) for item in json.loads(body)]
-
-
-def read_if_there(file: Location, start: int | None = None, end: int | None = None) -> bytes | None:
-    try:
-        return file.read(start, end)
-    except TilepipeError as error:
-        if isinstance(error.__cause__, FileNotFoundError):
-            return None
-        raise
 
 
 def _to_json(record: Record) -> dict[str, Any]:

@@ -12,14 +12,20 @@ Result = TypeVar("Result")
 _MAX_THREADS = 16
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `map`, with a few results made ahead."""
-    threads = min(usable_cores(), _MAX_THREADS)
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
+) -> Iterator[Result]:
+    """Work as `map` does, with a few results made ahead. By default each core gets a thread."""
+    cores = min(usable_cores(), _MAX_THREADS)
+    threads, max_ahead = threads or cores, 2 * threads or cores
+    if threads == 1:
+        yield from map(function, items)
+        return
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[Result]] = deque()
         for item in items:
             ahead.append(pool.submit(function, item))
-            if len(ahead) > threads:
+            if len(ahead) > max_ahead:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()

@@ -6,13 +6,12 @@ from functools import partial
 
 from tilepipe.cluster.dashboard.feed import DashboardFeed
 from tilepipe.cluster.executor import DaskExecutor, WorkerState
-from tilepipe.commit.assemble import Copy
+from tilepipe.commit.assemble import Copy, copy_here
 from tilepipe.commit.ledger import Ledger
-from tilepipe.commit.publish import copy_here, publish
 from tilepipe.commit.staging import StagedNode
 from tilepipe.devices.faults import Fault
 from tilepipe.execution.dispatch import Dispatcher
-from tilepipe.execution.prepare import PreparedJob
+from tilepipe.execution.prepare import PreparedJob, confirm_sources
 from tilepipe.execution.progress import ChunkState, Progress
 from tilepipe.execution.tasks import (
     Assemble,
@@ -71,7 +70,9 @@ class JobLoop:
         self._feed.tell("publishing")
         ledger.close()
         fingerprint = self._job.fingerprint(ledger.writer)
-        publish(ledger.writer, ledger.writer.file_layouts(ledger.index(), fingerprint), run)
+        confirm_sources(self._job.plan)
+        assert ledger.claim
+        ledger.claim.publish(list(ledger.writer.file_layouts(ledger.index(), fingerprint)), run)
 
     def _begin(self, chunks: list[Chunk]) -> None:
         self._chunks, self._unfinished = chunks, set(range(len(chunks)))

@@ -81,9 +81,8 @@ def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> Thre
 
 def _main() -> None:
     tune_interpreter()
-    import fsspec.implementations.local  # noqa: F401  (these while the parent plans)
 
-    import tilepipe.sources.unpack
+    import tilepipe.sources.unpack  # while the parent plans
     from tilepipe.io.scratch import Scratch
 
     def end_with_parent() -> None:

@@ -1,19 +1,18 @@
 """Everything before the cluster: plan, claim the outputs, and take up earlier work."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
-from tilepipe.commit.claim import claimed
 from tilepipe.commit.destination_checks import (
     refuse_if_source,
     refuse_if_taken,
     refuse_if_too_large,
-    resolved,
 )
+from tilepipe.commit.disk import DiskClaim
 from tilepipe.commit.ledger import Ledger
+from tilepipe.commit.s3 import S3Claim
 from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
@@ -22,7 +21,7 @@ from tilepipe.execution.chunk_stats import ChunkStats
 from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
 from tilepipe.io.entries import File
-from tilepipe.io.location import Location, changed
+from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.planner import make_plan
@@ -52,7 +51,6 @@ def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Prepa
         plan = make_plan(config, scratch)
         writers = [make_writer(output, plan.spec) for output in config.outputs]
     job = PreparedJob(plan, {}, [], warnings)
-    used = _used(plan)
     refuse_sources_as_outputs(plan, writers)
     for writer in writers:
         check_output(writer, job, overwrite)
@@ -67,12 +65,14 @@ def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Prepa
         for writer in writers:
             # Beside a finished output, this is from a run that died while tidying up.
             leftovers = Staging.beside(writer.location).exists()
-            if leftovers or job.outputs[str(writer.location)]:
-                stack.enter_context(claimed(writer, overwrite, partial(_confirm_unchanged, used)))
+            if not (leftovers or job.outputs[str(writer.location)]):
+                continue
+            kind = DiskClaim if writer.location.is_local else S3Claim
+            claim = stack.enter_context(kind(writer.location, overwrite).held())
             if leftovers:  # claiming may have put an old output back
                 check_output(writer, job, overwrite)
             if job.outputs[str(writer.location)]:
-                job.ledgers.append(stack.enter_context(closing(Ledger(writer, squares))))
+                job.ledgers.append(stack.enter_context(closing(Ledger(writer, squares, claim))))
         if job.ledgers:
             job.chunks = [chunk for chunk in plan.chunks if not resume_chunk(chunk, job)]
         yield job
@@ -87,7 +87,7 @@ def refuse_sources_as_outputs(plan: Plan, writers: Iterable[Writer]) -> None:
 def _is_left_out(output: Location, plan: Plan) -> bool:
     """Another job may have made it to be a source: nothing in it says which."""
     paths = (path for path, reason in plan.skipped if reason == OWN_OUTPUT)
-    return any(resolved(Location(path)).startswith(resolved(output)) for path in paths)
+    return any(Location(path).resolved().startswith(output.resolved()) for path in paths)
 
 
 def _used(plan: Plan) -> set[File]:
@@ -109,16 +109,10 @@ def check_output(writer: Writer, job: PreparedJob, overwrite: bool) -> None:
         refuse_if_taken(writer.location, overwrite)
 
 
-def _confirm_unchanged(sources: Collection[File]) -> None:
+def confirm_sources(plan: Plan) -> None:
     """A source that was replaced in mid-run may have given its chunks two different contents."""
-
-    def confirm(file: File) -> None:
-        if file.location.stat() != (file.size, file.version):
-            raise changed(file.location)
-
     with ThreadPoolExecutor(_CONCURRENT_STATS) as pool:
-        # A web server is asked with each read instead.
-        list(pool.map(confirm, (f for f in sources if f.location.protocol in ("file", "s3"))))
+        list(pool.map(File.confirm_unchanged, _used(plan)))
 
 
 def resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:

@@ -87,7 +87,9 @@ def summarize_plan(config: Config) -> PlanSummary:
             refuse_if_source(writer.location, sources)
             check_output(writer, job, overwrite=True)
             if job.outputs[str(writer.location)]:
-                job.ledgers.append(ledger := stack.enter_context(closing(Ledger(writer, squares))))
+                job.ledgers.append(
+                    ledger := stack.enter_context(closing(Ledger(writer, squares, None)))
+                )
                 begun = "unfinished" if ledger.has_earlier else "new"
                 states.append("taken" if _is_taken(writer) else begun)
             else:

@@ -15,7 +15,8 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io import gdal
 from tilepipe.io.entries import File
 from tilepipe.io.gdal.mount import mounted
-from tilepipe.io.location import Location, Stat
+from tilepipe.io.location import Location
+from tilepipe.io.store import Stat
 from tilepipe.io.streams import file_reader, paged
 
 _SHEETS = "mosaic.vrt"
@@ -37,7 +38,7 @@ def read_thumbnail(output: Location, side: int) -> Thumbnail:
     if (output / "zarr.json").stat():
         return _of_zarr(output, side)
     if (output / _SHEETS).stat():
-        return _through_gdal(output, output.files(depth=1), _SHEETS, side)
+        return _through_gdal(output, output.files(recursive=False), _SHEETS, side)
     if Staging.beside(output).exists():
         raise TilepipeError(f"{output}: it is unfinished. Run its job to the end first.")
     raise TilepipeError(f"{output}: no GeoTIFF or Zarr store is there. Check the path.")

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Literal
 
+from tilepipe.errors import TilepipeError
 from tilepipe.io.location import Location
+from tilepipe.io.store import Stat, source_changed
 
 # How a zip's member is compressed, or a lone file; a slice is a tar's member.
 Packing = Literal["stored", "deflate", "deflate64", "bzip2", "other", ".gz", ".bz2", ".xz", "slice"]
@@ -19,8 +23,7 @@ class File:
     location: Location
     size: int
     version: str
-    query: str = field(default="", repr=False)  # of its URL; it may be a signature, so never shown
-    has_ranges: bool = True  # some web servers send a file whole or not at all
+    has_ranges: bool = True
 
     def __str__(self) -> str:
         return str(self.location)
@@ -32,6 +35,15 @@ class File:
     @property
     def outermost(self) -> File:
         return self
+
+    @property
+    def stat(self) -> Stat:
+        return Stat(self.size, self.version, self.has_ranges)
+
+    def confirm_unchanged(self) -> None:
+        with self.location.explained("look at") as store:
+            if store.has_changed(self.location.address, self.stat):
+                raise source_changed(self.path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +82,7 @@ Entry = File | Member
 
 def identity(entry: Entry) -> tuple[str, str, str]:
     """What tells these bytes from all others."""
-    return str(entry), entry.version, entry.outermost.query
+    return str(entry), entry.version, entry.outermost.location.query
 
 
 def is_on_disk(entry: Entry) -> bool:
@@ -82,3 +94,23 @@ COMPRESSED = re.compile(r"\.(gz|bz2|xz|tgz)$", re.IGNORECASE)
 
 def uncompressed(path: str) -> str:
     return COMPRESSED.sub(lambda suffix: ".tar" * (suffix[1].lower() == "tgz"), path)
+
+
+@contextmanager
+def unchanged(entries: Iterable[Entry]) -> Iterator[None]:
+    """Fail if `entries` are no longer what was planned, which also explains other failures.
+
+    They are not iterated until the block has ended.
+    """
+
+    def check(files: Iterable[File]) -> None:
+        for file in dict.fromkeys(files):
+            file.confirm_unchanged()
+
+    try:
+        yield
+    except TilepipeError:
+        check(entry.outermost for entry in entries)
+        raise
+    # A member that matched its planned CRC needs no further request.
+    check(it.outermost for it in entries if not (isinstance(it, Member) and it.crc))

@@ -13,7 +13,6 @@ from typing import Any
 from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
-from tilepipe.io import http
 from tilepipe.io.entries import Entry, File, Member
 from tilepipe.io.inflate import MAX_OUT, SEGMENT, inflate, lent_cores
 
@@ -58,10 +57,7 @@ def file_reader(file: File) -> ReadAt:
         end = min(offset + size, file.size)
         if end <= offset:
             return b""
-        if http.serves(file.location):
-            data = http.read(file, offset, end)
-        else:
-            data = file.location.read(offset, end, file.version)
+        data = file.location.read(offset, end, file.version)
         if len(data) != end - offset:
             raise damaged(file, f"it ends before byte {end} of {file.size}")
         return data

@@ -16,13 +16,13 @@ from tilepipe.config import Output, Source
 from tilepipe.errors import TilepipeError, collect_notices, notice
 from tilepipe.io import archives, http
 from tilepipe.io.entries import Entry, File, uncompressed
-from tilepipe.io.location import Stat
 from tilepipe.io.scratch import Scratch
+from tilepipe.io.store import FolderScans
 from tilepipe.sources.describe import Describer, NotAMap, NotHeights, Siblings
 from tilepipe.sources.duplicate_coverage import duplicate_coverage
 from tilepipe.sources.header_cache import HeaderCache
 from tilepipe.sources.header_reader import HeaderReader
-from tilepipe.sources.listing import CONCURRENT_REQUESTS, Disk, Index, Listing
+from tilepipe.sources.listing import CONCURRENT_REQUESTS, Index, Listing
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import vrt
 from tilepipe.sources.rules import rule_for
@@ -91,7 +91,7 @@ def _search_all(
     sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output]
 ) -> list[FoundRasters]:
     """Remote files are searched side by side, whether one source names them or many do."""
-    pool, disk = ThreadPoolExecutor(CONCURRENT_REQUESTS), Disk()
+    pool, scans = ThreadPoolExecutor(CONCURRENT_REQUESTS), FolderScans()
 
     def begin(source: Source, work: Callable[[], _T]) -> Callable[[], _T]:
         return pool.submit(work).result if "://" in source.path else work
@@ -100,7 +100,7 @@ def _search_all(
         return _Scanner(source, listing, scratch).download(name, place)
 
     try:
-        listed = [begin(it, partial(_listed, it, disk, outputs)) for it in sources]
+        listed = [begin(it, partial(_listed, it, scans, outputs)) for it in sources]
         listings = [wait() for wait in listed]
         searches = []
         for source, listing in zip(sources, listings, strict=True):
@@ -116,12 +116,12 @@ def _search_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _listed(source: Source, disk: Disk, outputs: Sequence[Output]) -> Listing:
-    listing = Listing(source, disk)
+def _listed(source: Source, scans: FolderScans, outputs: Sequence[Output]) -> Listing:
+    listing = Listing(source, scans)
     if outputs and not listing.is_named:
         from tilepipe.commit.previous_outputs import previous_output_files
 
-        stats = {file.location: Stat(file.size, file.version) for file in listing.files.values()}
+        stats = {file.location: file.stat for file in listing.files.values()}
         listing.leave_out(previous_output_files(outputs, listing.place, stats))
     return listing
 

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 from tilepipe.core.grid import Heights, Window
 from tilepipe.errors import notice
 from tilepipe.io import gdal
-from tilepipe.io.entries import Entry
+from tilepipe.io.entries import Entry, unchanged
 from tilepipe.io.gdal.mapped import copy_mapped
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, paged
-from tilepipe.sources.listing import unchanged
 from tilepipe.sources.partial_read import can_map, can_read_early, latest_attempt, wait_for_rows
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import sequential

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tilepipe.core.fingerprint import fingerprint
-from tilepipe.io import http
-from tilepipe.io.entries import Entry, File, Member, identity
+from tilepipe.io.entries import Entry, File, Member, identity, unchanged
 from tilepipe.io.gdal import RAW_DRIVERS
 from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
-from tilepipe.io.streams import BULK, Block, ReadAt, blocks, file_reader, sliced, unpacked
-from tilepipe.sources.listing import unchanged
+from tilepipe.io.streams import Block, ReadAt, blocks, file_reader, sliced, unpacked
 from tilepipe.sources.partial_read import OnWritten, can_read_early, latest_attempt, unpack_attempt
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import sequential
@@ -101,12 +99,11 @@ def _copy(entry: Entry, path: Path, scratch: Scratch, tell: OnWritten | None = N
 
 def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
     if isinstance(entry, Member):
-        # Requests are best large, but buffers are best small enough for malloc to reuse.
-        step = BULK // 2 if entry.outermost.location.is_local else BULK
+        step = entry.outermost.location.store.read_size
         return unpacked(entry, whole_reader(entry.archive, scratch), step)
     if entry.has_ranges:
         return blocks(file_reader(entry), 0, entry.size)
-    return http.download(entry)
+    return entry.location.store.download(entry.location.address, entry.version)
 
 
 def _write(

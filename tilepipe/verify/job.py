@@ -67,7 +67,7 @@ def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
     findings, pyramid = Findings(writer), writer.pyramid
     faults: dict[str, None] = {}
     try:
-        if not (writer.location.stat() or writer.location.files(depth=1)):
+        if not (writer.location.stat() or writer.location.files(recursive=False)):
             state = "unfinished" if Staging.beside(writer.location).exists() else "not there"
             findings.faults.append(f"it is {state}")
             return findings

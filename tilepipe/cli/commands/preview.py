@@ -34,9 +34,8 @@ def preview(output: str, picture: Path | None = None, side: int = _SIDE) -> None
     from tilepipe.explain.thumbnail import read_thumbnail
     from tilepipe.io.location import Location
 
-    is_remote = output.startswith("s3://")
-    location = Location.of(output if is_remote else str(Path(output).absolute()))
-    folder = Path() if is_remote else Path(output).parent
+    location = Location.given(output)
+    folder = Path() if output.startswith("s3://") else Path(output).parent
     picture = picture or folder / f"{Path(location.name).stem}.preview.png"
     with before_start():
         save(shaded_relief(read_thumbnail(location, side), location.name, side), picture)

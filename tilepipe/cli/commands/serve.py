@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from pathlib import Path
 
 from tilepipe.errors import before_start
 
@@ -17,9 +16,8 @@ def main(options: Namespace) -> None:
     from tilepipe.io.location import Location
 
     place = options.archive
-    location = Location.of(place if place.startswith("s3://") else str(Path(place).absolute()))
     with before_start():
-        server = TerrainServer(location, options.port)
+        server = TerrainServer(Location.given(place), options.port)
     with server, suppress(KeyboardInterrupt):
         print(f"Serving {place} at {server.url} (Ctrl+C stops it)", flush=True)
         server.serve_forever()

@@ -21,11 +21,7 @@ from tilepipe.devices.faults import Fault
 from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.errors import TilepipeError
 
-_FOR_FIRST_TASKS = (
-    "tilepipe.cluster.tasks",
-    "tilepipe.formats.cog.writer",
-    "fsspec.implementations.local",
-)
+_FOR_FIRST_TASKS = "tilepipe.cluster.tasks", "tilepipe.formats.cog.writer"
 
 
 def main() -> None:

@@ -17,7 +17,8 @@ from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
 from tilepipe.formats.cog.tiff import Tag
 from tilepipe.formats.reading import StoredTile, is_sealed, require_intact
-from tilepipe.io.location import Location, Stat
+from tilepipe.io.location import Location
+from tilepipe.io.store import Stat
 from tilepipe.kernels.quantize import from_stored
 
 FRAME = 4  # bytes before and after each tile, as the ghost area declares

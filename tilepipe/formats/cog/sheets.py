@@ -97,7 +97,7 @@ class SheetWriter:
         yield FileLayout(_VRT, len(text), [text])
 
     def finished_fingerprint(self) -> str | None:
-        files = self.location.files(depth=1)
+        files = self.location.files(recursive=False)
         if _VRT not in files:
             return None
         fingerprint, sheets = vrt.contents((self.location / _VRT).read())

@@ -15,7 +15,6 @@ import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.commit.staging import read_if_there
 from tilepipe.core.grid import Heights, Window
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.threads import in_parallel
@@ -128,7 +127,7 @@ class ZarrWriter:
         square = Window(left, top, left + 1, top + 1)
         square = Window(*(_SHARD_TILES * edge for edge in square)) & self.pyramid.tiles(level)
         places = [(tile.top, tile.left) for tile in square.squares(1)]
-        data = read_if_there(self.location / name)
+        data = (self.location / name).read_if_there()
         table = _parsed_index(data[-_INDEX_SIZE:]) if data else None
         if data is None or table is None:
             fault = "is missing" if data is None else "has an index that fails its checksum"

@@ -24,10 +24,10 @@ class GridSearch:
         self._supplied: dict[str, Location] = {}
         self._found: dict[str, GridFile] = {}
         for location in map(Location.of, places):
-            if location.is_local and location.path.is_dir():
-                files = [location / name for name in sorted(location.files())]
-            elif location.stat():
+            if location.stat():
                 files = [location]
+            elif location.is_folder():
+                files = [location / name for name in location.files()]
             else:
                 raise TilepipeError(f"target.grids: {location} does not exist. Check the path.")
             self._supplied |= {_modern_name(file.name): file for file in files}
@@ -44,7 +44,7 @@ class GridSearch:
             if name not in self._found and (location := self._locate(name)):
                 content = location.read()
                 digest = hashlib.sha256(content).hexdigest()[:32]
-                fits_pipeline = location.is_local and re.fullmatch(r"[\w/.-]+", location.url)
+                fits_pipeline = re.fullmatch(r"[\w/.-]+", location.url)
                 path = location.url if fits_pipeline else keep_copy(digest, content)
                 self._found[name] = GridFile(name, digest, path)
         return tuple(self._found[name] for name in grid_names(pipeline) if name in self._found)

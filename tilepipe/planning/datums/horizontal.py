@@ -59,10 +59,11 @@ def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Cho
     better = [op for op in others if _error(op) < _error(chosen) and search.missing(op.pipeline)]
     if chosen.is_ballpark:
         remedy = "Give the source its full `crs:`, or an `operation:`."
+        remedy = how_to_supply(search.missing(better[0].pipeline)) if better else remedy
         return Choice(
             chosen,
             f"{datums} is only a ballpark operation for {mosaic}: positions may be hundreds of "
-            f"metres out. {how_to_supply(search.missing(better[0].pipeline)) if better else remedy}",
+            f"metres out. {remedy}",
         )
     if better and chosen.accuracy and not supplied:
         return Choice(

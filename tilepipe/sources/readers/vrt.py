@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from tilepipe.errors import TilepipeError
-from tilepipe.io.entries import Entry, File
+from tilepipe.io.entries import Entry, is_on_disk
 from tilepipe.io.streams import damaged
 
 _SAMPLE_BYTES = {"Byte": 1, "Int8": 1, "Int16": 2, "UInt16": 2, "Float64": 8}
@@ -43,8 +43,7 @@ def _path(entry: Entry, name: ElementTree.Element, is_raw: bool) -> str:
     if flag == "1" and not path.startswith("/") and ":" not in path:
         protocol, mark, rest = entry.path.rpartition("://")
         return protocol + mark + posixpath.normpath(posixpath.join(posixpath.dirname(rest), path))
-    is_local = isinstance(entry, File) and entry.location.is_local
-    if is_local and path.startswith("/") and not path.startswith("/vsi"):
+    if is_on_disk(entry) and path.startswith("/") and not path.startswith("/vsi"):
         return posixpath.normpath(path)
     raise TilepipeError(
         f"{entry}: it draws on {path.partition('?')[0]}, which is not a plain file beside it. "

@@ -1,0 +1,94 @@
+"""Claim and publish an output on a disk.
+
+A lock turns a second run away, and dies with its holder. The output is assembled as a draft in its
+staging folder, and a rename shows it.
+"""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from tilepipe.commit.assemble import (
+    COPY_THREADS,
+    Copy,
+    FileRange,
+    RunCopies,
+    copy_here,
+    split_segments,
+    sync,
+)
+from tilepipe.commit.claim import Claim
+from tilepipe.core.threads import in_parallel
+from tilepipe.formats.writer import FileLayout, Span
+from tilepipe.io.location import Location
+from tilepipe.io.locks import locked
+
+_RANGE_SIZE = 16 << 20
+
+
+class DiskClaim(Claim):
+    workers_speed_publishing = False
+
+    @property
+    def _set_aside(self) -> Path:
+        """An old output waits here between the two renames that replace a folder."""
+        return self.staging.folder.path / "replaced"
+
+    def publish(self, layouts: Sequence[FileLayout], run: RunCopies) -> None:
+        # The name is new, so that a late task from an earlier attempt cannot write into it.
+        drafts = self.staging.folder / f"draft-{secrets.token_hex(4)}"
+        self._assemble(layouts, drafts / "new", run)
+        output, draft, set_aside = self.output.path, drafts.path / "new", self._set_aside
+        with self.output.explained("write"):
+            # Without this, a power cut could leave a file of zeros that looks whole.
+            list(in_parallel(sync, [draft, *draft.rglob("*")], COPY_THREADS))
+            self._replaceable()
+            if os.path.lexists(set_aside):  # from a run that died with its output in place
+                set_aside.rename(drafts.path / "older")
+            if os.path.lexists(output) and (draft.is_dir() or output.is_dir()):
+                output.rename(set_aside)
+            draft.replace(output)
+            sync(output.parent)
+            if os.path.lexists(set_aside):  # so that it is never put back half deleted
+                set_aside.rename(drafts.path / "old")
+
+    def _assemble(self, layouts: Sequence[FileLayout], draft: Location, run: RunCopies) -> None:
+        literal: list[Copy] = []  # these hold nothing staged, so they are no work for a worker
+        for folder in {(draft / layout.name).parent for layout in layouts}:
+            folder.make_folder()
+
+        def copies() -> Iterator[Copy]:
+            for layout in layouts:
+                for offset, segments in split_segments(layout.segments, _RANGE_SIZE):
+                    copy = FileRange(draft / layout.name, segments, offset)
+                    if any(isinstance(segment, Span) for segment in segments):
+                        yield copy
+                    else:
+                        literal.append(copy)
+
+        run(copies())
+        copy_here(self.staging, literal)
+
+    def _take(self, until: ExitStack) -> None:
+        self.staging.folder.make_folder()
+        until.enter_context(locked(self.staging.folder.path, wait=False))
+        self._undo_publishing()  # these two come first: what they free may have filled the disk
+        self.staging.sweep()
+        self.staging.create(self.token)
+
+    def _undo_publishing(self) -> None:
+        with self.output.explained("put back"):
+            if os.path.lexists(self._set_aside) and not os.path.lexists(self.output.path):
+                self._set_aside.rename(self.output.path)
+        for draft in self.staging.folder.path.glob("draft-*"):
+            (self.staging.folder / draft.name).remove_folder()
+
+    def _scrub(self) -> None:
+        self.staging.scrub()
+
+    def _remove_staging(self) -> None:
+        with suppress(OSError):  # freeing gigabytes of cached pages is slow for one thread
+            list(in_parallel(Path.unlink, self.staging.blobs.path.iterdir(), 8))
+        super()._remove_staging()

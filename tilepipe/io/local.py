@@ -1,0 +1,114 @@
+"""The store for this machine's disks, and for what is mounted on it."""
+
+import errno
+import os
+import shutil
+import tempfile
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from stat import S_ISREG
+from typing import TypeVar
+
+from tilepipe.io.store import Contents, FolderScans, Stat, WritableStore
+
+DANGLING_LINK = Stat(0, "dangling")
+
+_T = TypeVar("_T")
+
+
+class LocalStore(WritableStore):
+    parallel_reads = 1
+    read_size = 8 << 20  # small enough for malloc to reuse its buffers
+
+    def stat(self, url: str) -> Stat | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if S_ISREG((found := Path(url).stat()).st_mode):
+                # Fingerprints hold this text, so a time of 0 must go on being spelled None.
+                return Stat(found.st_size, f"{found.st_size}-{found.st_mtime or None}")
+        return None
+
+    def read(self, url: str, start: int, end: int | None, version: str) -> bytes:
+        with Path(url).open("rb") as file:
+            file.seek(start)
+            return file.read(None if end is None else end - start)
+
+    def contents(
+        self,
+        url: str,
+        prefix: str,
+        recursive: bool,
+        scans: FolderScans,
+        above: tuple[str, ...] = (),
+    ) -> Contents:
+        """This follows links, matches `prefix` in either case, and enters no hidden folder."""
+        if url not in scans:
+            scans[url] = sorted(os.scandir(url) if self.is_folder(url) else (), key=_folded)
+        files, folders = {}, []
+        for child in starting_with(scans[url], prefix, _folded):
+            if child.is_dir():
+                folders.append(child.name)
+            elif (stat := self.stat(child.path)) or child.is_symlink():
+                files[child.name] = stat or DANGLING_LINK
+        if not recursive:
+            return Contents(files, folders)
+        above = (*above, self.resolve(url))
+        for name in folders:
+            is_loop = self.resolve(folder := f"{url.rstrip('/')}/{name}") in above
+            if not (is_loop or name.startswith(".")):
+                below = self.contents(folder, "", recursive, scans, above).files
+                files |= {f"{name}/{path}": stat for path, stat in below.items()}
+        return Contents(files, [])
+
+    def is_folder(self, url: str) -> bool:
+        return Path(url).is_dir()
+
+    def resolve(self, url: str) -> str:
+        return os.path.realpath(url)
+
+    def write(self, url: str, pieces: Iterable[bytes | memoryview]) -> None:
+        """A crash can leave the file short, so callers keep checksums."""
+        with Path(url).open("wb") as file:
+            file.writelines(pieces)
+
+    def make_folder(self, url: str) -> None:
+        Path(url).mkdir(parents=True, exist_ok=True)
+
+    def remove_files(self, urls: Iterable[str]) -> None:
+        for url in urls:
+            Path(url).unlink(missing_ok=True)
+
+    def remove_folder(self, url: str) -> None:
+        shutil.rmtree(url, ignore_errors=True)
+        if Path(url).exists():  # a late worker added a file meanwhile, or there is an error to show
+            shutil.rmtree(url)
+
+    def can_hold(self, url: str, size: int) -> bool:
+        folder = next(folder for folder in Path(url).parents if folder.exists())
+        # A folder that cannot be written is refused later, with that as the cause.
+        with suppress(OSError), tempfile.TemporaryFile(dir=folder) as probe:
+            try:
+                probe.seek(size)  # writes nothing, yet fails past the file system's limit
+            except OSError:
+                return False
+        return True
+
+    def remedy(self, error: Exception) -> str | None:
+        if not isinstance(error, OSError):
+            return None
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return "Free some space there, then run the same command again."
+        if error.errno == errno.EFBIG:
+            return "Write to a store that takes larger files, or set `sheet_size`."
+        return "Check the path and its permissions."
+
+
+def starting_with(ordered: list[_T], prefix: str, folded: Callable[[_T], str]) -> list[_T]:
+    """Select by prefix, in either case, from a list that is sorted by `folded`."""
+    first = bisect_left(ordered, prefix.lower(), key=folded)
+    return ordered[first : bisect_left(ordered, prefix.lower() + "\U0010ffff", key=folded)]
+
+
+def _folded(child: os.DirEntry[str]) -> str:
+    return child.name.lower()

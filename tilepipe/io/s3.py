@@ -1,0 +1,171 @@
+"""The store for S3 and its like, through the public calls of s3fs."""
+
+import errno
+import re
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from copy import deepcopy
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from tilepipe.errors import TilepipeError
+from tilepipe.io.store import Contents, FolderScans, Stat, WritableStore, source_changed
+
+_CONFIG = {"retries": {"mode": "standard", "total_max_attempts": 6}, "max_pool_connections": 64}
+_BODY_ATTEMPTS = 5  # botocore's retries end where a reply's body begins
+_DELETE_BATCH, _MAX_OBJECT_BYTES = 1000, 5 << 40  # S3's limits
+
+
+class S3Store(WritableStore):
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        self._options = options
+
+    @cached_property
+    def _fs(self) -> Any:
+        import s3fs
+
+        config = deepcopy(_CONFIG | self._options.get("config_kwargs", {}))
+        try:
+            # A cached listing would hide other workers' writes.
+            settings = {"config_kwargs": config, "use_listings_cache": False}
+            fs = s3fs.S3FileSystem(**{**self._options, **settings})
+            fs.retries = 1  # its own would multiply botocore's
+            fs.connect()
+        except (TypeError, ValueError, KeyError, AttributeError) as error:
+            unknown = re.search(r"unexpected keyword argument ('.*?')", str(error))
+            raise TilepipeError(
+                f"storage_options: {f's3fs has no option {unknown[1]}' if unknown else error}. "
+                "The usual ones are anon, endpoint_url, key, secret, token, profile, "
+                "requester_pays and `client_kwargs: {region_name: ...}`."
+            ) from error
+        return fs
+
+    def call(self, method: str, url: str, **arguments: object) -> dict[str, Any]:
+        """Call one of S3's methods on the key at `url`."""
+        bucket, key = _split(url)
+        return dict(self._fs.call_s3(method, Bucket=bucket, Key=key, **arguments))
+
+    def stat(self, url: str) -> Stat | None:
+        with suppress(FileNotFoundError):
+            if (info := self._fs.info(url))["type"] == "file":
+                return _stat(info["size"], info["ETag"])
+        return None
+
+    def read(self, url: str, start: int, end: int | None, version: str) -> bytes:
+        """s3fs's own `cat_file` takes no condition, and asks for the size first."""
+        from fsspec.asyn import sync
+
+        if end is not None and end <= start:
+            return b""
+        arguments = {"IfMatch": etag(version)} if version else {}
+        if start or end:
+            arguments["Range"] = f"bytes={start}-{end - 1 if end else ''}"
+        for attempt in range(1, _BODY_ATTEMPTS + 1):
+            try:
+                body = self.call("get_object", url, **arguments)["Body"]
+            except OSError as error:
+                if s3_code(error) == "PreconditionFailed":
+                    raise source_changed(url) from error
+                raise
+            with suppress(*_errors() if attempt < _BODY_ATTEMPTS else ()):
+                return bytes(sync(self._fs.loop, _read_body, body))
+            time.sleep(0.1 * attempt)
+        raise AssertionError("the last attempt returns or raises")
+
+    def contents(self, url: str, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
+        """s3fs's own listings cannot ask for a prefix within one level."""
+        bucket, key = _split(url)
+        folder, found = f"{key}/" if key else "", Contents({}, [])
+        request = {"Bucket": bucket, "Prefix": folder + prefix, **self._fs.req_kw}
+        request |= {} if recursive else {"Delimiter": "/"}
+        while True:
+            page = self._fs.call_s3("list_objects_v2", **request)
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):
+                    found.files[item["Key"][len(folder) :]] = _stat(item["Size"], item["ETag"])
+            for item in page.get("CommonPrefixes", ()):
+                found.folders.append(item["Prefix"][len(folder) : -1])
+            if not page.get("IsTruncated"):
+                return found
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def write(self, url: str, pieces: Iterable[bytes | memoryview]) -> None:
+        self.call("put_object", url, Body=b"".join(pieces))
+
+    def make_folder(self, url: str) -> None:
+        """S3 has no folders to make."""
+
+    def remove_files(self, urls: Iterable[str]) -> None:
+        places = map(_split, urls)
+        while batch := list(islice(places, _DELETE_BATCH)):
+            keys = {"Objects": [{"Key": key} for _, key in batch]}
+            reply = self._fs.call_s3("delete_objects", Bucket=batch[0][0], Delete=keys)
+            if failures := reply.get("Errors"):
+                raise PermissionError(failures[0]["Message"])
+
+    def remove_folder(self, url: str) -> None:
+        self.remove_files(f"{url}/{name}" for name in self.contents(url, "", True, {}).files)
+
+    def can_hold(self, url: str, size: int) -> bool:
+        return size <= _MAX_OBJECT_BYTES
+
+    def open_uploads(self, url: str) -> list[str]:
+        """Return the IDs of the unfinished multipart uploads to one key."""
+        bucket, key = _split(url)
+        with suppress(PermissionError):  # a job must not fail for want of this right
+            reply = self._fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
+            return [it["UploadId"] for it in reply.get("Uploads", ()) if it["Key"] == key]
+        return []
+
+    def remedy(self, error: Exception) -> str | None:
+        if not isinstance(error, _errors()):
+            return None
+        if getattr(error, "errno", None) == errno.EFBIG:
+            return "Write to a store that takes larger files, or set `sheet_size`."
+        if type(error).__name__ == "NoCredentialsError":
+            return (
+                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, here and on "
+                "remote workers; a public bucket needs `storage_options: {anon: true}`."
+            )
+        if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+            return "Check the credentials; a public bucket needs `storage_options: {anon: true}`."
+        if isinstance(error, FileNotFoundError):
+            return "Check the address, and that its bucket exists."
+        return "Check the address and the network, then run the same command again."
+
+
+def etag(version: str) -> str:
+    """Turn the version in a `Stat` back into an ETag, as S3's conditions take it."""
+    return f'"{version.partition("-")[2]}"'
+
+
+def s3_code(error: BaseException | None) -> str:
+    """Return S3's own name for the failure behind an error, if there is one."""
+    while error and not isinstance(getattr(error, "response", None), dict):
+        error = error.__cause__
+    return str(getattr(error, "response", {}).get("Error", {}).get("Code", ""))
+
+
+def _errors() -> tuple[type[Exception], ...]:
+    import aiohttp
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    return OSError, aiohttp.ClientError, BotoCoreError, ClientError
+
+
+async def _read_body(body: Any) -> Any:
+    try:
+        return await body.read()
+    finally:
+        body.close()
+
+
+def _split(url: str) -> tuple[str, str]:
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+def _stat(size: int, etag: str) -> Stat:
+    return Stat(size, f"{size}-{etag.strip(chr(34)) or None}")
