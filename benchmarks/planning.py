@@ -17,7 +17,7 @@ from pyproj import CRS
 from tilepipe.config import parse_config
 from tilepipe.core.grid import Grid
 from tilepipe.io.scratch import Scratch
-from tilepipe.planning.planner import plan_rasters
+from tilepipe.planning.planner import make_plan
 from tilepipe.sources.discover import find_rasters
 from tilepipe.sources.raster import Raster
 
@@ -60,7 +60,7 @@ def template(folder: Path) -> Raster:
     rasterio.open(folder / "a.tif", "w", transform=Affine.scale(2, -2), **profile).close()
     config = parse_config({"sources": "a.tif", "target": {"crs": 3857}, "outputs": "b.tif"}, folder)
     with closing(Scratch(None, "planning")) as scratch:
-        return find_rasters(config.sources[0], scratch).rasters[0]
+        return find_rasters(config.sources, scratch)[0].rasters[0]
 
 
 def main() -> None:
@@ -70,7 +70,7 @@ def main() -> None:
         rasters = [replace(raster, grid=grid) for grid in grids()]
         config = parse_config({"sources": "a.tif", "target": target, "outputs": "b.tif"})
         wall, cpu = time.perf_counter(), time.process_time()
-        plan = plan_rasters(config, rasters)
+        plan = make_plan(config, rasters)
         sys.stdout.write(
             f"{grids.__name__} to EPSG:{target['crs']}: {len(rasters)} sources, "
             f"{len(plan.layers)} layers, {len(plan.chunks)} chunks in "

@@ -1,6 +1,6 @@
 """Errors meant for users: each message names the file or key, the cause and the remedy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -32,21 +32,23 @@ class DamagedStaging(TilepipeError):
     """Staged work failed its checksum, and has been removed."""
 
 
-_notices: ContextVar[list[str]] = ContextVar("heard")
+# Notices are gathered as log records are, or every function of the planner would take a logger.
+_on_notice: ContextVar[Callable[[str], None]] = ContextVar("on_notice", default=lambda text: None)
 
 
 @contextmanager
-def collect_notices() -> Iterator[list[str]]:
-    """Collect this thread's notices, each once."""
+def collect_notices(on_notice: Callable[[str], None] | None = None) -> Iterator[list[str]]:
+    """Collect this thread's notices, each once, or hand them to `on_notice` as they come."""
     notices: list[str] = []
-    token = _notices.set(notices)
+    token = _on_notice.set(
+        on_notice or (lambda text: None if text in notices else notices.append(text))
+    )
     try:
         yield notices
     finally:
-        _notices.reset(token)
+        _on_notice.reset(token)
 
 
 def notice(text: str) -> None:
-    """Like an error's message, it names the file or key, the cause and the remedy."""
-    if (notices := _notices.get(None)) is not None and text not in notices:
-        notices.append(text)
+    """Warn the user. Like an error, a notice names the file or key, the cause and the remedy."""
+    _on_notice.get()(text)

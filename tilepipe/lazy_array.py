@@ -1,10 +1,9 @@
 """A job's mosaic as an xarray, whose chunks are warped when they are asked for."""
 
 import atexit
-import threading
 import warnings
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import dask.array
@@ -16,22 +15,19 @@ from tilepipe.config import Config
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Grid, Heights, void
 from tilepipe.errors import Refused, before_start, collect_notices
+from tilepipe.execution.prepare import plan_job
 from tilepipe.io.scratch import Scratch
 from tilepipe.model.plan import Chunk, Plan, WarpSpec
-from tilepipe.planning.planner import make_plan
 from tilepipe.sources.read import read_window
 from tilepipe.warp.chunk import warp_chunk
 
 _MAX_CHUNKS = 1 << 20  # each is a task, void or not
 
-_scratches: dict[str | None, Scratch] = {}  # by parent folder
-_scratches_lock = threading.Lock()
-
 
 def lazy_mosaic(config: Config) -> DataArray:
     run = config.run
     with before_start():
-        plan = make_plan(config, _scratch(None if run.scheduler else run.scratch))
+        plan = plan_job(config, _scratch(run.client_scratch))
     spec = plan.spec
     mosaic = DataArray(
         _blocks(plan, run.chunk_size, run.scratch),
@@ -98,10 +94,8 @@ def _coordinates(grid: Grid) -> dict[str, Any]:
     }
 
 
+@cache
 def _scratch(parent: str | None) -> Scratch:
-    """Kept until the process ends, so that a second slice does not unpack its source again."""
-    with _scratches_lock:
-        if parent not in _scratches:
-            _scratches[parent] = Scratch(parent, "open")
-            atexit.register(_scratches[parent].close)
-        return _scratches[parent]
+    """It lasts until the process ends, so that a second slice does not unpack its source again."""
+    atexit.register((scratch := Scratch(parent, "open")).close)
+    return scratch

@@ -4,14 +4,14 @@ The slow starts overlap: worker processes wake first, and sources unpack while d
 That is why the imports here come so late.
 """
 
-import secrets
 import time
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import TYPE_CHECKING
 
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.config import Config
-from tilepipe.errors import DamagedStaging, before_start
+from tilepipe.core.process_setup import usable_cores
+from tilepipe.errors import DamagedStaging, before_start, collect_notices
 from tilepipe.execution.prefetch import Prefetcher
 from tilepipe.execution.progress import Progress
 from tilepipe.execution.usage import Usage
@@ -19,67 +19,82 @@ from tilepipe.execution.usage import Usage
 if TYPE_CHECKING:
     from distributed import Client
 
+    from tilepipe.execution.executor import Executor
     from tilepipe.execution.prepare import PreparedJob
     from tilepipe.execution.report import Report
-
-_REDOING = "Some staged work was damaged. Redoing it."
+    from tilepipe.sources.discover import FoundRasters
 
 
 def run_job(
-    config: Config, *, overwrite: bool, progress: Progress, client: "Client | None" = None
+    config: Config,
+    *,
+    overwrite: bool,
+    progress: Progress,
+    client: "Client | None" = None,
+    in_process: bool = False,
+    last_source: "FoundRasters | None" = None,
 ) -> "Report":
-    """A `client` stands in for `run.scheduler`, and is left open."""
+    """Run or resume a job, and return its report.
+
+    A `client` stands in for `run.scheduler`, and is left open. With `in_process`, a job for the CPU
+    runs in threads here, with no cluster. `last_source` is given if it has been searched already.
+    """
     began = time.monotonic()
     if client and client.scheduler:
         run = config.run.model_copy(update={"scheduler": client.scheduler.address})
         config = config.model_copy(update={"run": run})
-    usage = Usage()  # one for both tries, so that a quarantine holds
-    try:
-        job = _attempt(config, overwrite, progress, usage, client)
-    except DamagedStaging:
-        progress.warn(_REDOING)
-        job = _attempt(config, overwrite, progress, usage, client)
-        job.warnings.insert(0, _REDOING)
-    from tilepipe.execution.report import make_report
+    run, usage = config.run, Usage(progress.warn)  # both attempts share it, so a quarantine holds
 
-    for line in usage.summary():
-        progress.say(line)
-    seconds = time.monotonic() - began
-    report = make_report(
-        job.plan, job.chunk_stats, job.outputs, usage.stages, job.warnings, seconds
-    )
-    return report | usage.report()
-
-
-def _attempt(
-    config: Config, overwrite: bool, progress: Progress, usage: Usage, client: "Client | None"
-) -> "PreparedJob":
-    with ExitStack() as stack:
-        processes = WorkerProcesses(config)
-        stack.callback(processes.stop)
+    def attempt(stack: ExitStack) -> "PreparedJob":
+        processes = stack.enter_context(closing(WorkerProcesses(config)))
         stack.callback(progress.end)
-        prefetcher = None
-        if not config.run.scheduler:
-            prefetcher = stack.enter_context(closing(Prefetcher(config.run)))
+        prefetcher = None if run.scheduler else stack.enter_context(closing(Prefetcher(run)))
         from tilepipe.execution.dispatch import first_to_unpack
         from tilepipe.execution.prepare import prepare
         from tilepipe.execution.report import introduction
         from tilepipe.io.scratch import Scratch
 
-        name = secrets.token_hex(4)
         with before_start():
-            parent = None if config.run.scheduler else config.run.scratch
-            scratch = stack.enter_context(closing(Scratch(parent, name)))
-            job = stack.enter_context(prepare(config, scratch, overwrite))
+            scratch = stack.enter_context(Scratch.temporary(run.client_scratch))
+            job = stack.enter_context(prepare(config, scratch, overwrite, last_source))
         progress.say(introduction(job.plan))
         for warning in job.warnings:
-            progress.warn(warning)
+            usage.warn(warning)
+        if not job.ledgers:
+            return job
+        if prefetcher:
+            stack.callback(prefetcher.close)  # before the scratch is removed
+            prefetcher.unpack(first_to_unpack(job.chunks, prefetcher.threads), scratch)
+        from tilepipe.execution.job_loop import JobLoop
+        from tilepipe.execution.tasks import TaskContext
 
-        if job.ledgers:
-            if prefetcher:
-                stack.callback(prefetcher.close)  # before the scratch is removed
-                prefetcher.unpack(first_to_unpack(job.chunks, prefetcher.threads), scratch)
-            from tilepipe.cluster.execute import execute
+        writers = tuple(ledger.writer for ledger in job.ledgers)
+        context = TaskContext(
+            scratch.run, job.plan.warp_spec, writers, run.device, run.device_timeout, run.scratch
+        )
+        opened: AbstractContextManager[Executor]
+        if in_process and run.device == "cpu" and not run.scheduler:
+            from tilepipe.execution.in_process import InProcessExecutor
 
-            execute(config, name, job, processes, progress, usage, client)
-    return job
+            opened = closing(InProcessExecutor(run.threads or usable_cores(), usage))
+        else:
+            from tilepipe.cluster.connect import dask_executor
+
+            opened = dask_executor(run, context, job, processes, client, usage, progress.say)
+        with collect_notices(usage.warn), opened as executor:
+            JobLoop(context, job, executor, progress, usage).run()
+        return job
+
+    try:
+        with ExitStack() as stack:
+            job = attempt(stack)
+    except DamagedStaging:
+        usage.warnings.clear()
+        usage.warn("Some staged work was damaged. Redoing it.")
+        with ExitStack() as stack:
+            job = attempt(stack)
+    from tilepipe.execution.report import make_report
+
+    for line in usage.summary():
+        progress.say(line)
+    return make_report(job, usage, time.monotonic() - began)

@@ -11,16 +11,14 @@ from distributed import Client
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import bad_driver
-from tests.support.jobs import TILEPIPE, job, write_config
+from tests.support.jobs import TILEPIPE, job, run, write_config
 from tests.support.rasters import hills, write_raster
 from tests.support.servers import free_port, running, wait_until
 from tests.support.terrain import browser_page
 from tests.support.tools import need
 from tilepipe.cluster.dashboard import feed
-from tilepipe.config import parse_config
 from tilepipe.errors import TilepipeError
 from tilepipe.execution.progress import Progress
-from tilepipe.runner import run_job
 
 MARKUP = '<img src=x onerror="alert(1)"> & \\.tif'
 COLOURS = """() => {
@@ -48,7 +46,7 @@ class Watcher(Progress):
 
 
 def watched(folder, config, look=lambda watcher: None):
-    return run_job(parse_config(config, folder), overwrite=False, progress=Watcher(look))
+    return run(folder, config, progress=Watcher(look), on_dask=True)
 
 
 def jobs(url):

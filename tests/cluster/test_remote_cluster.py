@@ -93,7 +93,7 @@ class Script(Progress):
 
 
 def scripted(folder, config, **script):
-    return run_job(parse_config(config, folder), overwrite=False, progress=Script(**script))
+    return run(folder, config, progress=Script(**script))
 
 
 def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch):
@@ -131,7 +131,7 @@ def test_tasks_that_run_twice_change_nothing(tmp_path, source, monkeypatch):
         return first
 
     monkeypatch.setattr(tasks.TaskWrapper, "__call__", twice)
-    run(tmp_path, job(source, "twice.tif", {"chunk_size": 512}))
+    run(tmp_path, job(source, "twice.tif", {"chunk_size": 512}), on_dask=True)
     assert (tmp_path / "twice.tif").read_bytes() == (tmp_path / "once.tif").read_bytes()
 
 
@@ -282,8 +282,8 @@ def test_a_worker_keeps_its_own_plugin_and_listens_only_towards_its_scheduler():
                     await start_worker(settings, pools[1]) as late,
                     Worker(scheduler.address, **here) as plain,
                 ):
-                    assert early.plugins["tilepipe"].backend_pool is pools[0]
-                    assert late.plugins["tilepipe"].backend_pool is pools[1]
+                    assert early.plugins["tilepipe"].resources.backends is pools[0]
+                    assert late.plugins["tilepipe"].resources.backends is pools[1]
                     assert plain.periodic_callbacks["tilepipe"].is_running()  # its watchdog
                     assert early.listener.get_host_port()[0] == "127.0.0.1"
 
@@ -316,5 +316,5 @@ def test_nvidias_driver_is_found_without_its_icd_file(tmp_path, opencl):
 
 
 def test_threads_that_memory_cannot_hold_are_not_dropped_in_silence(tmp_path, source):
-    report = run(tmp_path, job(source, run={"threads": 8, "memory_limit": "1GB"}))
+    report = run(tmp_path, job(source, run={"threads": 8, "memory_limit": "1GB"}), on_dask=True)
     assert any("is enough for 2, not 8" in text for text in report["warnings"])

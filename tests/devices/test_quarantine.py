@@ -12,7 +12,7 @@ from tests.support.jobs import command, job, plan, run, warp, write_config
 from tests.support.rasters import assert_same_bits, hills, open_zarr, read_tiff, write_raster
 from tilepipe.commit.disk import DiskClaim
 from tilepipe.commit.ledger import Ledger
-from tilepipe.commit.staging import StagedNode, Staging
+from tilepipe.commit.staging import StagedNode
 from tilepipe.config import parse_config
 from tilepipe.core.methods import Method
 from tilepipe.devices import checks, reference
@@ -197,7 +197,6 @@ def test_revoking_a_chunk_revokes_the_overviews_above_it(tmp_path, source):
     config = job(source, tmp_path / "out.tif", {"chunk_size": 512}, resolution=10)
     planned = plan(config)
     writer = make_writer(parse_config(config).outputs[0], planned.spec)
-    Staging.beside(writer.location).create(b"")
     squares = [chunk.square for chunk in planned.chunks]
     leaves = {writer.pyramid.leaf(square): str(square) for square in squares}
 
@@ -217,11 +216,11 @@ def test_revoking_a_chunk_revokes_the_overviews_above_it(tmp_path, source):
     suspect, sound, *_ = leaves
     with (
         DiskClaim(writer.location, False).held() as claim,
-        closing(Ledger(writer, squares, claim)) as ledger,
+        closing(Ledger(writer, planned.chunks, claim)) as ledger,
     ):
         levels = finish(ledger, leaves, "first")
         ledger.revoke({suspect: leaves[suspect]})
-        with closing(Ledger(writer, squares, None)) as after_a_kill:
+        with closing(Ledger(writer, planned.chunks, claim)) as after_a_kill:
             assert not after_a_kill.earlier(leaves[suspect])
             assert after_a_kill.earlier(leaves[sound])
         assert len(levels) > len(set(levels)) > 1

@@ -15,7 +15,6 @@ from tilepipe.execution.progress import Progress
 from tilepipe.explain.plan_map import plan_map
 from tilepipe.explain.plan_summary import summarize_plan
 from tilepipe.explain.plan_text import as_text
-from tilepipe.runner import run_job
 
 
 class StopsAtTheSecondChunk(Progress):
@@ -73,7 +72,7 @@ def test_it_counts_the_chunks_that_a_run_resumes(tmp_path):
     assert told["outputs"][0]["state"] == "new"
     assert told["estimates"]["read_bytes"] == pytest.approx(stored, rel=0.01)
     with pytest.raises(KeyboardInterrupt):
-        run_job(parse_config(config), overwrite=False, progress=StopsAtTheSecondChunk())
+        run(tmp_path, config, progress=StopsAtTheSecondChunk())
 
     before, told = tree(tmp_path), plan(config)
     assert tree(tmp_path) == before

@@ -8,10 +8,9 @@ from pmtiles.tile import Compression, TileType
 from tests.support.jobs import job, plan, run
 from tests.support.rasters import hills, north_up, write_raster
 from tests.support.terrain import QUAD, WORLD, assert_holds, decode, open_archive, tile_bytes
-from tilepipe.config import Output, parse_config
+from tilepipe.config import Output
 from tilepipe.errors import Refused, TilepipeError
 from tilepipe.execution.progress import Progress
-from tilepipe.runner import run_job
 
 SMALL_CHUNKS = {"chunk_size": 512}
 
@@ -111,7 +110,7 @@ def test_a_job_resumed_on_s3_gives_the_same_bytes_as_one_run_on_disk(tmp_path, s
     run(tmp_path, job(source, "out.pmtiles", zoom=11))
     config = job(source, bucket.entry("out.pmtiles"), SMALL_CHUNKS, zoom=11)
     with pytest.raises(KeyboardInterrupt):
-        run_job(parse_config(config, tmp_path), overwrite=False, progress=Interrupter())
+        run(tmp_path, config, progress=Interrupter())
     assert "out.pmtiles" not in bucket.keys()  # noqa: SIM118
 
     assert run(tmp_path, config)["chunks"]["resumed"] >= 3

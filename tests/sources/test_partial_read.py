@@ -11,7 +11,7 @@ from tilepipe.commit.staging import Staging
 from tilepipe.errors import TilepipeError
 from tilepipe.io import streams
 from tilepipe.io.location import Location
-from tilepipe.sources import partial_read, unpack
+from tilepipe.sources import partial_read
 
 ROWS, COLUMNS = 1700, 300
 
@@ -34,9 +34,9 @@ def stall(monkeypatch, staging, *, spoil):
     """
     unzipped, attempts, commits = streams._unzipped, [], []
 
-    def stalling(member, packed, step):
-        content = b"".join(unzipped(member, packed, step))
-        if member.path.endswith(".flt") and step >= unpack.BULK // 2:
+    def stalling(member, packed, step, cores):
+        content = b"".join(unzipped(member, packed, step, cores))
+        if member.path.endswith(".flt") and step >= streams.BULK // 2:
             attempts.append(threading.get_ident())
             yield bytes(9000) if len(attempts) <= spoil else content[:9000]
             yield content[9000:-9000]

@@ -45,13 +45,13 @@ class Loaded(NamedTuple):
 
 def find(source):
     with Scratch.temporary() as scratch:
-        return find_rasters(parse_config(job(source)).sources[0], scratch)
+        return find_rasters(parse_config(job(source)).sources, scratch)[0]
 
 
 def load(source, meanwhile=lambda: None):
     """Every raster of a source, read whole. `meanwhile` runs between planning and reading."""
     with Scratch.temporary() as scratch, collect_notices() as notices:
-        rasters, skipped = find_rasters(parse_config(job(source)).sources[0], scratch)
+        [(rasters, skipped)] = find_rasters(parse_config(job(source)).sources, scratch)
         meanwhile()
         heights = [void(raster.grid.window.shape) for raster in rasters]
         for raster, out in zip(rasters, heights, strict=True):

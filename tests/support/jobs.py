@@ -7,10 +7,10 @@ from functools import partial
 
 from tilepipe.config import parse_config
 from tilepipe.core.grid import void
+from tilepipe.execution.prepare import plan_job
 from tilepipe.execution.progress import Progress
 from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.cpu.backend import CpuBackend
-from tilepipe.planning.planner import make_plan
 from tilepipe.runner import run_job
 from tilepipe.sources.read import read_window
 from tilepipe.warp.chunk import warp_chunk
@@ -35,20 +35,23 @@ def command(*words, **options):
     return subprocess.run(words, capture_output=True, text=True, timeout=240, **options)
 
 
-def run(folder, config, overwrite=False):
-    """The whole job, cluster and all. Returns its report."""
-    return run_job(parse_config(config, folder), overwrite=overwrite, progress=Progress())
+def run(folder, config, overwrite=False, progress=None, *, on_dask=False):
+    """Run a whole job and return its report. A job for one CPU worker starts no cluster."""
+    config = parse_config(config, folder)
+    in_process = config.run.workers == 1 and not on_dask
+    progress = progress or Progress()
+    return run_job(config, overwrite=overwrite, progress=progress, in_process=in_process)
 
 
 def plan(config):
     with Scratch.temporary() as scratch:
-        return make_plan(parse_config(config), scratch)
+        return plan_job(parse_config(config), scratch)
 
 
 def warp(config, backend=None):
     """The heights and the grid that a job would write."""
     with Scratch.temporary() as scratch:
-        planned = make_plan(parse_config(config), scratch)
+        planned = plan_job(parse_config(config), scratch)
         whole, read = planned.spec.grid.window, partial(read_window, scratch)
         heights = void(whole.shape)
         for chunk in planned.chunks:

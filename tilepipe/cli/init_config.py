@@ -17,8 +17,8 @@ from tilepipe.core.humanize import counted
 from tilepipe.errors import TilepipeError, collect_notices
 from tilepipe.io.scratch import Scratch
 from tilepipe.planning.crs import horizontal, name_of
-from tilepipe.planning.planner import plan_rasters
-from tilepipe.sources.discover import find_all
+from tilepipe.planning.planner import make_plan
+from tilepipe.sources.discover import find_rasters
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.rules import rule_for
 
@@ -66,7 +66,7 @@ def init_config(
     sources = parse_config(job, name="init", needs_outputs=False).sources
     with Scratch.temporary() as scratch:
         try:
-            found = [each.rasters for each in find_all(sources, scratch)]
+            found = [each.rasters for each in find_rasters(sources, scratch)]
         except TilepipeError as error:
             for words, flag in (("no CRS", "--source-crs"), ("with `member:`", "--member")):
                 if words in str(error):
@@ -76,7 +76,7 @@ def init_config(
     crs, why = (crs, "As asked") if crs else _suitable_crs(rasters)
     config = parse_config(job | {"target": {"crs": crs}}, name="init", needs_outputs=False)
     with collect_notices():  # the target is only a proposal; `plan` will tell of its doubts
-        grid = plan_rasters(config, rasters).spec.grid
+        grid = make_plan(config, rasters).spec.grid
 
     lines = []
     for place, source, its_rasters in zip(places, sources, found, strict=True):

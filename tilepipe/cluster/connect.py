@@ -1,28 +1,63 @@
-"""A client of the cluster that a job runs on."""
+"""Reach the cluster that a job runs on, or start one, and open an executor on it."""
 
 from asyncio import CancelledError
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from urllib.parse import urljoin
 
 from distributed import Client
 from distributed.client import FutureCancelledError
 from distributed.comm.core import CommClosedError
 
+from tilepipe.cluster.dashboard.feed import DashboardFeed
+from tilepipe.cluster.datum_grid_plugin import sending_grids
 from tilepipe.cluster.device_plugin import Installer
+from tilepipe.cluster.executor import DaskExecutor
 from tilepipe.cluster.local import local_cluster
 from tilepipe.cluster.network import Tls
+from tilepipe.cluster.path_checks import sample_sources
+from tilepipe.cluster.tasks import InitWorker
 from tilepipe.cluster.versions import ASK_VERSION, version_mismatch
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.cluster.workers.settings import quiet_dask
 from tilepipe.config import Run
 from tilepipe.errors import Refused, TilepipeError
+from tilepipe.execution.prepare import PreparedJob
+from tilepipe.execution.tasks import TaskContext
+from tilepipe.execution.usage import Usage
 
 _CONNECT_SECONDS = 10
 _CUT_OFF = CommClosedError, FutureCancelledError, ConnectionError
 
 
 @contextmanager
-def connect(run: Run, processes: WorkerProcesses, given: Client | None) -> Iterator[Client]:
+def dask_executor(
+    run: Run,
+    context: TaskContext,
+    job: PreparedJob,
+    processes: WorkerProcesses,
+    given: Client | None,
+    usage: Usage,
+    say: Callable[[str], None],
+) -> Iterator[DaskExecutor]:
+    init = InitWorker(
+        context, run.chunk_size, sample_sources(job.chunks) if run.scheduler else None
+    )
+    title = ", ".join(writer.location.name for writer in context.writers)
+    own_workers = None if run.scheduler else processes
+    with (
+        _connect(run, processes, given) as client,
+        sending_grids(client, job.plan.grid_files if run.scheduler else (), context.run),
+        DashboardFeed(client, context.run, title, job.plan, usage) as feed,
+        closing(DaskExecutor(client, init, own_workers, feed, usage)) as executor,
+    ):
+        say(f"Dashboard: {client.dashboard_link}")
+        say(f"Live map: {urljoin(client.dashboard_link, 'tilepipe')}")
+        yield executor
+
+
+@contextmanager
+def _connect(run: Run, processes: WorkerProcesses, given: Client | None) -> Iterator[Client]:
     if not run.scheduler:
         with local_cluster(run, processes) as client:
             yield client

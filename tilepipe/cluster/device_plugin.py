@@ -13,7 +13,7 @@ from tornado.ioloop import PeriodicCallback
 
 from tilepipe.cluster.quarantine import record_fault_from_worker
 from tilepipe.devices.backend_pool import BackendPool
-from tilepipe.io.scratch import Scratch
+from tilepipe.execution.tasks import WorkerResources
 
 
 class DeviceLockPlugin(WorkerPlugin):
@@ -27,21 +27,13 @@ class DeviceLockPlugin(WorkerPlugin):
 
     def __init__(self, backend_pool: BackendPool | None = None) -> None:
         """Whoever brings a bench also watches it for hangs."""
-        self.backend_pool, self._watched = backend_pool or BackendPool(), backend_pool is not None
+        self.resources, self._watched = WorkerResources(backend_pool), backend_pool is not None
         self._runs: dict[object, str] = {}  # by the key of a task that its client holds
-        self._scratches: dict[str, Scratch] = {}
-        self._lock = threading.Lock()
 
     @staticmethod
     def here() -> DeviceLockPlugin:
         plugin: DeviceLockPlugin = get_worker().plugins[DeviceLockPlugin.name]  # type: ignore[assignment]
         return plugin
-
-    def scratch(self, parent: str | None, run: str) -> Scratch:
-        with self._lock:
-            if run not in self._scratches:
-                self._scratches[run] = Scratch(parent, run)
-            return self._scratches[run]
 
     def keep_while_wanted(self, run: str) -> None:
         """End `run` once dask drops this task's result, as it does even if the client is killed."""
@@ -49,11 +41,11 @@ class DeviceLockPlugin(WorkerPlugin):
 
     def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
         if finish == "forgotten" and (run := self._runs.pop(key, None)):
-            threading.Thread(target=self.end_run, args=(run,)).start()
+            threading.Thread(target=self.resources.end_run, args=(run,)).start()
 
     def setup(self, worker: Worker) -> None:
         async def end_if_hung() -> None:
-            if (call := self.backend_pool.watchdog.most_urgent) and call.overdue:
+            if (call := self.resources.backends.watchdog.most_urgent) and call.overdue:
                 with suppress(OSError):
                     await asyncio.wait_for(record_fault_from_worker(worker, call.hang()), 10)
                 os._exit(1)  # which frees the device's lock, and has dask's nanny start another
@@ -62,15 +54,8 @@ class DeviceLockPlugin(WorkerPlugin):
             watchdog = worker.periodic_callbacks[self.name] = PeriodicCallback(end_if_hung, 1000)
             watchdog.start()
 
-    def end_run(self, run: str) -> None:
-        with self._lock:
-            if scratch := self._scratches.pop(run, None):
-                scratch.close()
-
     def teardown(self, worker: Worker) -> None:
-        for run in list(self._scratches):
-            self.end_run(run)
-        self.backend_pool.close()
+        self.resources.close()
 
 
 class Installer(WorkerPlugin):

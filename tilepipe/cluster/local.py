@@ -37,7 +37,7 @@ def local_cluster(run: Run, processes: WorkerProcesses) -> Iterator[Client]:
         stack.callback(runner.stop)
         scheduler = runner.run_sync(_start_scheduler)
         stack.callback(runner.run_sync, scheduler.close)
-        stack.callback(processes.stop)
+        stack.callback(processes.close)
         client = stack.enter_context(
             Client(scheduler.address, loop=runner.loop, set_as_default=False)
         )

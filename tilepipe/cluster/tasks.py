@@ -1,8 +1,7 @@
 """What dask runs: each task in a wrapper, and a first task that readies each worker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from distributed import get_worker
 from distributed.metrics import context_meter
@@ -10,10 +9,10 @@ from distributed.metrics import context_meter
 from tilepipe.cluster.device_plugin import DeviceLockPlugin
 from tilepipe.cluster.path_checks import check_paths
 from tilepipe.cluster.workers.sizing import threads_that_fit, too_many_threads
-from tilepipe.core.stages import timing_stages
-from tilepipe.devices.faults import DeviceId, Fault, NoDevice
-from tilepipe.errors import TilepipeError, collect_notices, notice
-from tilepipe.execution.tasks import Outcome, TaskContext
+from tilepipe.devices.faults import Fault, NoDevice
+from tilepipe.errors import TilepipeError, notice
+from tilepipe.execution.executor import Task, WorkerInfo
+from tilepipe.execution.tasks import Outcome, TaskContext, WorkerResources, run_task
 from tilepipe.io.entries import File
 
 
@@ -21,31 +20,18 @@ from tilepipe.io.entries import File
 class TaskWrapper:
     """What dask runs."""
 
-    task: Callable[[], object]
+    task: Task[object]
     quarantined: Sequence[Fault]
 
     def __call__(self) -> Outcome:
-        backend_pool = DeviceLockPlugin.here().backend_pool
-        backend_pool.quarantine(self.quarantined)
-        with timing_stages(context_meter.meter) as seconds, collect_notices() as notices:
-            try:
-                result = self.task()
-            except TilepipeError as error:
-                # dask sends a bare Exception in the place of one whose causes it cannot pickle.
-                error.__cause__ = error.__context__ = None
-                raise
-        news = [
-            fault for fault in list(backend_pool.faults.values()) if fault not in self.quarantined
-        ]
-        return Outcome(result, seconds, notices, news)
-
-
-class WorkerInfo(NamedTuple):
-    machine: str = ""  # the same for workers that share unpacked sources
-    device: DeviceId | None = None
-    most_tasks: int | None = None  # at once, where memory allows fewer than it has threads
-    unusable_reason: str = ""  # why it is of no use
-    lacks_device: bool = False
+        resources = DeviceLockPlugin.here().resources
+        resources.backends.quarantine(self.quarantined)
+        try:
+            return run_task(self.task, resources, context_meter.meter)
+        except TilepipeError as error:
+            # dask sends a bare Exception in the place of one whose causes it cannot pickle.
+            error.__cause__ = error.__context__ = None
+            raise
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,12 +42,12 @@ class InitWorker:
     chunk_size: int
     samples: Sequence[File] | None  # for it to find, unless it is the client's own
 
-    def __call__(self) -> WorkerInfo:
+    def __call__(self, worker: WorkerResources) -> WorkerInfo:
         try:
-            most_tasks = None if self.samples is None else self._check(self.samples)
-            machine = self.context.scratch().identity
+            max_tasks = None if self.samples is None else self._check(self.samples)
+            machine = worker.scratch(self.context).identity
             DeviceLockPlugin.here().keep_while_wanted(self.context.run)
-            return WorkerInfo(machine, self.context.backend()[1], most_tasks)
+            return WorkerInfo(machine, worker.backend(self.context)[1], max_tasks)
         except TilepipeError as error:
             return WorkerInfo(unusable_reason=str(error), lacks_device=isinstance(error, NoDevice))
 

@@ -7,11 +7,11 @@ from queue import SimpleQueue
 from typing import Any
 
 from tilepipe.commit.claim import Claim
-from tilepipe.commit.staging import OverviewInput, Record, StagedNode, Staging
+from tilepipe.commit.staging import OverviewInput, Record, StagedNode
 from tilepipe.core.fingerprint import fingerprint
-from tilepipe.core.grid import Window
 from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import TileIndex, Writer
+from tilepipe.model.plan import Chunk
 
 _REVOKED = {"revoked": True}  # the notes of a record that cancels the one before it
 
@@ -19,16 +19,16 @@ _REVOKED = {"revoked": True}  # the notes of a record that cancels the one befor
 class Ledger:
     """One output's."""
 
-    def __init__(self, writer: Writer, squares: Sequence[Window], claim: Claim | None) -> None:
-        """Without a `claim`, a ledger can only be read."""
+    def __init__(self, writer: Writer, chunks: Sequence[Chunk], claim: Claim) -> None:
+        """Until `claim` is held, a ledger can only be read."""
         self.writer, self.claim = writer, claim
-        self.staging = Staging.beside(writer.location)
+        self.staging = claim.staging
         self.ready_overviews: deque[Node] = deque()  # overviews whose children are all committed
         self._settings = fingerprint(writer.signature())
         self._earlier = self.staging.committed()
         self._parts: dict[Node, StagedNode] = {}
         self._children: dict[Node, list[Node]] = defaultdict(list)
-        nodes = [writer.pyramid.leaf(square) for square in squares]
+        nodes = [writer.pyramid.leaf(chunk.square) for chunk in chunks]
         for node in nodes:  # grows as it goes
             for parent in writer.pyramid.parents(node):
                 if parent not in self._children:
@@ -115,6 +115,5 @@ class Ledger:
     def _write_journal(self) -> None:
         """All that has gathered while the last write was under way."""
         if records := [self._unwritten.get() for _ in range(self._unwritten.qsize())]:
-            assert self.claim, "only the run that holds an output writes its journal"
             self.claim.confirm()
             self.staging.commit(records)

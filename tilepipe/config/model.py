@@ -37,6 +37,11 @@ class Run(Section):
     memory_limit: v.Size | None = None
     scratch: v.Place | None = None
 
+    @property
+    def client_scratch(self) -> str | None:
+        """With a remote cluster, `scratch` is a folder on the workers, and not on this machine."""
+        return None if self.scheduler else self.scratch
+
     @model_validator(mode="after")
     def _scratch_is_local(self) -> Self:
         if self.scratch and not self.scratch.startswith("/"):

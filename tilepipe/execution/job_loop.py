@@ -1,27 +1,22 @@
-"""The task graph, unfolded as it runs: unpack → warp → overview → assemble."""
+"""The client's loop: it hands out tasks as workers have room, and commits what they return.
 
-from collections import defaultdict
+The tasks of a job follow one another in this order: unpack → warp → overview → assemble.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from tilepipe.cluster.dashboard.feed import DashboardFeed
-from tilepipe.cluster.executor import DaskExecutor, WorkerState
 from tilepipe.commit.assemble import Copy, copy_here
 from tilepipe.commit.ledger import Ledger
 from tilepipe.commit.staging import StagedNode
-from tilepipe.devices.faults import Fault
+from tilepipe.devices.faults import DeviceId, Fault
+from tilepipe.execution import tasks
 from tilepipe.execution.dispatch import Dispatcher
+from tilepipe.execution.executor import Executor, WorkerState, run_all, with_room
 from tilepipe.execution.prepare import PreparedJob, confirm_sources
-from tilepipe.execution.progress import ChunkState, Progress
-from tilepipe.execution.tasks import (
-    Assemble,
-    ChunkResult,
-    Overview,
-    Release,
-    TaskContext,
-    Unpack,
-    WarpChunk,
-)
+from tilepipe.execution.progress import ChunkState, Phase, Progress
+from tilepipe.execution.tasks import ChunkResult, TaskContext
 from tilepipe.execution.usage import Usage
 from tilepipe.formats.pyramid import Node
 from tilepipe.model.plan import Chunk
@@ -33,137 +28,140 @@ class JobLoop:
         self,
         context: TaskContext,
         job: PreparedJob,
-        executor: DaskExecutor,
+        executor: Executor,
         progress: Progress,
         usage: Usage,
-        feed: DashboardFeed,
     ) -> None:
-        self._context, self._job, self._crew, self._progress = context, job, executor, progress
-        self._usage, self._feed = usage, feed
-        self._done_by: dict[str, list[Chunk]] = defaultdict(list)  # in this run, by unit key
-        self._resumed: list[Chunk] = []
-        self._sound_attempts: set[str] = set()  # at unpacking
-
-    def compute(self) -> None:
-        """Until every node of every output is committed."""
-        executor, job = self._crew, self._job
+        self._context, self._job, self._plan, self._ledgers = context, job, job.plan, job.ledgers
+        self._executor, self._progress, self._usage = executor, progress, usage
         to_do = {chunk.square for chunk in job.chunks}
         self._resumed = [chunk for chunk in job.plan.chunks if chunk.square not in to_do]
-        self._begin(job.chunks)
-        executor.on_wrong_numbers = self._revoke
-        while not all(ledger.complete for ledger in self._job.ledgers):
-            self._dispatcher.set_machines(executor.machines())
-            while any(self._start_next(worker) for worker in executor.with_room()):
+        self._done_by: dict[str, list[Chunk]] = defaultdict(list)  # in this run, by device key
+        self._verified_unpacks: set[str] = set()  # the attempts whose CRC has passed
+
+    def run(self) -> None:
+        with self._usage.phase("compute"):
+            self.compute()
+        for warning in self._job.chunk_stats.warnings(self._plan):
+            self._usage.warn(warning)
+        self._update_monitor("publishing")
+        # A copy within this machine's disk needs no workers, so they can be exiting meanwhile.
+        by_workers = any(ledger.claim.workers_speed_publishing for ledger in self._ledgers)
+        by_workers = by_workers or not self._executor.release_local_workers()
+        with self._usage.phase("publish"):
+            for ledger in self._ledgers:
+                self._publish(ledger, by_workers=by_workers)
+
+    def compute(self) -> None:
+        """Run tasks until every chunk and overview of every output is committed."""
+        self._begin(self._job.chunks)
+        self._executor.on_wrong_numbers = self._revoke
+        while not all(ledger.complete for ledger in self._ledgers):
+            threads: Counter[str] = Counter()
+            for worker in self._executor.workers():
+                threads[worker.info.machine] += worker.threads
+            self._dispatcher.set_machines(threads)
+            while any(map(self._submit_next, with_room(self._executor))):
                 pass
-            self._feed.attend(executor.devices())
-            self._feed.tell("computing")
-            executor.wait()
-        executor.on_wrong_numbers = None
+            self._update_monitor("computing")
+            self._executor.wait()
+        self._executor.on_wrong_numbers = None
         self._progress.end()
 
-    def publish(self, ledger: Ledger, *, by_workers: bool) -> None:
+    def _update_monitor(self, phase: Phase) -> None:
+        threads: Counter[DeviceId] = Counter()
+        for worker in self._executor.workers():
+            if worker.info.device:
+                threads[worker.info.device] += worker.threads
+        self._executor.monitor.update(phase, threads)
+
+    def _publish(self, ledger: Ledger, *, by_workers: bool) -> None:
         def run(copies: Iterable[Copy]) -> list[object]:
             if not by_workers:
                 return copy_here(ledger.staging, copies)
-            return self._crew.run_all("assemble", (Assemble(ledger.staging, c) for c in copies))
+            assembling = (tasks.Assemble(ledger.staging, copy) for copy in copies)
+            return run_all(self._executor, "assemble", assembling)
 
-        self._feed.tell("publishing")
         ledger.close()
-        fingerprint = self._job.fingerprint(ledger.writer)
-        confirm_sources(self._job.plan)
-        assert ledger.claim
+        confirm_sources(self._plan)
+        fingerprint = self._plan.output_fingerprint(ledger.writer.signature())
         ledger.claim.publish(list(ledger.writer.file_layouts(ledger.index(), fingerprint)), run)
 
     def _begin(self, chunks: list[Chunk]) -> None:
         self._chunks, self._unfinished = chunks, set(range(len(chunks)))
         self._dispatcher = Dispatcher(chunks)
-        self._unchecked: list[tuple[str, int, ChunkResult]] = []
+        self._awaiting_crc: list[tuple[str, int, ChunkResult]] = []
         for chunk in chunks:
-            self._feed.mark(chunk.square, ChunkState.WAITING)
-        total = len(self._job.plan.chunks)
+            self._executor.monitor.mark(chunk.square, ChunkState.WAITING)
         self._progress.end()
-        self._progress.begin(total, total - len(chunks))
+        self._progress.begin(len(self._plan.chunks), len(self._plan.chunks) - len(chunks))
 
     def _revoke(self, fault: Fault) -> None:
-        """Start afresh, without what this device did in this try or an earlier one."""
-        self._crew.drop_tasks()
-        key, inputs = fault.device_id.key, self._job.plan.chunk_fingerprint
-        suspects, resumed = self._done_by.pop(key, []), self._resumed
-        self._resumed = []
+        """Redo every chunk that a faulty device made, in this run or in an earlier one."""
+        self._executor.cancel_all()
+        key, inputs = fault.device_id.key, self._plan.chunk_fingerprint
+        suspects, resumed, self._resumed = self._done_by.pop(key, []), self._resumed, []
         for chunk in resumed:
-            record = self._job.ledgers[0].earlier(inputs(chunk))
-            (suspects if record and record.stats.get("unit") == key else self._resumed).append(
-                chunk
-            )
-        for ledger in self._job.ledgers:
+            record = self._ledgers[0].earlier(inputs(chunk))
+            is_suspect = record and record.stats.get("unit") == key
+            (suspects if is_suspect else self._resumed).append(chunk)
+        for ledger in self._ledgers:
             ledger.revoke({ledger.writer.pyramid.leaf(c.square): inputs(c) for c in suspects})
         self._usage.revoked[key] += len(suspects)
         self._begin(suspects + [self._chunks[number] for number in sorted(self._unfinished)])
 
-    def _start_next(self, worker: WorkerState) -> bool:
-        start, context = partial(self._crew.start, worker), self._context
-        for ledger in self._job.ledgers:
+    def _submit_next(self, worker: WorkerState) -> bool:
+        """Give a worker its next task, and return whether there was one."""
+        submit, machine = partial(self._executor.submit, worker), worker.info.machine
+        for ledger in self._ledgers:
             if ledger.ready_overviews:
-                node = ledger.ready_overviews.popleft()
-                overview = Overview(
-                    context.warp_spec.spec, ledger.writer, node, ledger.overview_inputs(node)
-                )
-                start(
-                    "overview",
-                    overview,
-                    partial(self._on_overview_result, ledger, node),
-                    priority=1,
-                )
+                inputs = ledger.overview_inputs(node := ledger.ready_overviews.popleft())
+                overview = tasks.Overview(self._plan.spec, ledger.writer, node, inputs)
+                submit("overview", overview, partial(self._on_overview_result, ledger, node), 1)
                 return True
-        turn = self._dispatcher.next_for(worker.machine)
-        if isinstance(turn, Raster):
-            then = partial(self._on_unpack_result, worker.machine, turn)
-            start("unpack", Unpack(context, turn), then, priority=2)
+        item = self._dispatcher.next_for(machine)
+        if isinstance(item, Raster):
+            unpack = tasks.Unpack(self._context, item)
+            submit("unpack", unpack, partial(self._on_unpack_result, machine, item), 2)
             return True
-        number = self._dispatcher.early_for(worker.machine) if turn is None else turn
+        number = self._dispatcher.early_for(machine) if item is None else item
         if number is not None:
-            chunk = self._chunks[number]
-            start(
-                "warp",
-                WarpChunk(context, chunk, is_early=turn is None),
-                partial(self._on_chunk_result, worker.machine, number),
-                about=f"column {chunk.square.left}, row {chunk.square.top}",
-                watch=partial(self._feed.mark, chunk.square),
-            )
+            warp = tasks.WarpChunk(self._context, chunk := self._chunks[number], item is None)
+            submit("warp", warp, partial(self._on_chunk_result, machine, number), 0, chunk.square)
         return number is not None
 
     def _on_unpack_result(self, machine: str, raster: Raster, attempt: str) -> None:
         self._dispatcher.unpacked(machine, raster)
-        self._sound_attempts.add(attempt)
-        unchecked, self._unchecked = self._unchecked, []
-        for each in unchecked:
+        self._verified_unpacks.add(attempt)
+        waiting, self._awaiting_crc = self._awaiting_crc, []
+        for each in waiting:
             self._on_chunk_result(*each)
 
-    def _on_chunk_result(self, machine: str, number: int, warped: ChunkResult) -> None:
-        """Nothing is committed before the very bytes that it read have passed their CRC."""
-        if warped.attempts <= self._sound_attempts:
-            self._commit_chunk(number, warped)
+    def _on_chunk_result(self, machine: str, number: int, result: ChunkResult) -> None:
+        """A chunk is committed only once the bytes that it read have passed their CRC."""
+        if result.attempts <= self._verified_unpacks:
+            self._commit_chunk(number, result)
         elif self._dispatcher.awaits(machine, number):
-            self._unchecked.append((machine, number, warped))
-        else:
-            self._feed.mark(self._chunks[number].square, ChunkState.WAITING)
+            self._awaiting_crc.append((machine, number, result))
+        else:  # it read from an attempt at unpacking that failed, so it is done again
+            self._executor.monitor.mark(self._chunks[number].square, ChunkState.WAITING)
             self._dispatcher.again(number)
 
-    def _on_overview_result(self, ledger: Ledger, node: Node, part: StagedNode) -> None:
-        ledger.commit(node, ledger.inputs(node), part, {})
+    def _on_overview_result(self, ledger: Ledger, node: Node, staged: StagedNode) -> None:
+        ledger.commit(node, ledger.inputs(node), staged, {})
 
-    def _commit_chunk(self, number: int, warped: ChunkResult) -> None:
+    def _commit_chunk(self, number: int, result: ChunkResult) -> None:
         chunk = self._chunks[number]
         self._unfinished.remove(number)
-        self._done_by[warped.device_id.key].append(chunk)
-        inputs = self._job.plan.chunk_fingerprint(chunk)
-        for ledger, part in zip(self._job.ledgers, warped.parts, strict=True):
-            ledger.commit(ledger.writer.pyramid.leaf(chunk.square), inputs, part, warped.stats)
-        self._job.chunk_stats.add(chunk, warped.stats, resumed=False)
-        pixels = (chunk.square & self._job.plan.spec.grid.window).pixels
-        self._usage.add_chunk(warped.device_id, pixels, warped.seconds)
-        self._feed.mark(chunk.square, ChunkState.DONE)
+        self._done_by[result.device_id.key].append(chunk)
+        inputs, pixels = self._plan.chunk_fingerprint(chunk), self._plan.pixels(chunk)
+        for ledger, staged in zip(self._ledgers, result.parts, strict=True):
+            ledger.commit(ledger.writer.pyramid.leaf(chunk.square), inputs, staged, result.stats)
+        self._job.chunk_stats.add(chunk, result.stats, resumed=False)
+        self._usage.add_chunk(result.device_id, pixels, result.seconds)
+        self._executor.monitor.mark(chunk.square, ChunkState.DONE)
         self._progress.advance(pixels)
         if keys := self._dispatcher.finished(number):
-            for worker in {m.machine: m for m in self._crew.able()}.values():
-                self._crew.start(worker, "release", Release(self._context, keys), lambda _: None)
+            release = tasks.Release(self._context, keys)
+            for worker in {each.info.machine: each for each in self._executor.workers()}.values():
+                self._executor.submit(worker, "release", release, lambda _: None)

@@ -68,14 +68,12 @@ class Prefetcher:
 
 
 def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> ThreadPoolExecutor:
-    from tilepipe.io.inflate import lent_cores
     from tilepipe.sources.unpack import unpack
 
     share = min(cores // len(rasters), _MAX_CORES)
-    lent = share if share >= _MIN_CORES else 0
-    pool = ThreadPoolExecutor(len(rasters), "unpack", lent_cores.set, (lent,))
+    pool = ThreadPoolExecutor(len(rasters), "unpack")
     for raster in rasters:
-        pool.submit(unpack, raster, scratch)
+        pool.submit(unpack, raster, scratch, share if share >= _MIN_CORES else 1)
     return pool
 
 

@@ -1,10 +1,11 @@
 """Everything before the cluster: plan, claim the outputs, and take up earlier work."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+from tilepipe.commit.claim import Claim
 from tilepipe.commit.destination_checks import (
     refuse_if_source,
     refuse_if_taken,
@@ -12,10 +13,10 @@ from tilepipe.commit.destination_checks import (
 )
 from tilepipe.commit.disk import DiskClaim
 from tilepipe.commit.ledger import Ledger
+from tilepipe.commit.previous_outputs import previous_output_files
 from tilepipe.commit.s3 import S3Claim
-from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
-from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.threads import in_parallel
 from tilepipe.errors import Refused, collect_notices
 from tilepipe.execution.chunk_stats import ChunkStats
 from tilepipe.formats.registry import make_writer
@@ -25,7 +26,7 @@ from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.planner import make_plan
-from tilepipe.sources.discover import OWN_OUTPUT
+from tilepipe.sources.discover import OWN_OUTPUT, FoundRasters, find_rasters
 from tilepipe.sources.raster import Raster
 
 _CONCURRENT_STATS = 32
@@ -40,18 +41,38 @@ class PreparedJob:
     chunks: list[Chunk] = field(default_factory=list)  # still to do
     chunk_stats: ChunkStats = field(default_factory=ChunkStats)
 
-    def fingerprint(self, writer: Writer) -> str:
-        return fingerprint(self.plan.fingerprint, writer.signature())
+
+def plan_job(config: Config, scratch: Scratch, last_source: FoundRasters | None = None) -> Plan:
+    """Find a job's rasters, leaving out its own earlier outputs, and plan it."""
+    sources = config.sources[:-1] if last_source else config.sources
+    found = find_rasters(sources, scratch, partial(previous_output_files, config.outputs))
+    found += [last_source] if last_source else []
+    plan = make_plan(config, [raster for each in found for raster in each.rasters])
+    return replace(plan, skipped=tuple(file for each in found for file in each.skipped))
+
+
+def make_writers(config: Config, plan: Plan) -> list[Writer]:
+    """Make a writer for each output, and refuse any that would replace a source."""
+    writers = [make_writer(output, plan.spec) for output in config.outputs]
+    sources = {file.location for file in _files_of([*plan.rasters, *plan.unused])}
+    for writer in writers:
+        refuse_if_source(writer.location, sources)
+    return writers
+
+
+def claim_for(writer: Writer, overwrite: bool) -> Claim:
+    return (DiskClaim if writer.location.is_local else S3Claim)(writer.location, overwrite)
 
 
 @contextmanager
-def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[PreparedJob]:
-    """On leaving without an error, the outputs' staging is removed."""
+def prepare(
+    config: Config, scratch: Scratch, overwrite: bool, last_source: FoundRasters | None
+) -> Iterator[PreparedJob]:
+    """The outputs are held within this block. If it ends without an error, their staging goes."""
     with collect_notices() as warnings:
-        plan = make_plan(config, scratch)
-        writers = [make_writer(output, plan.spec) for output in config.outputs]
+        plan = plan_job(config, scratch, last_source)
+        writers = make_writers(config, plan)
     job = PreparedJob(plan, {}, [], warnings)
-    refuse_sources_as_outputs(plan, writers)
     for writer in writers:
         check_output(writer, job, overwrite)
         if overwrite and job.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
@@ -61,27 +82,18 @@ def prepare(config: Config, scratch: Scratch, overwrite: bool) -> Iterator[Prepa
             )
 
     with ExitStack() as stack:
-        squares = [chunk.square for chunk in plan.chunks]
         for writer in writers:
-            # Beside a finished output, this is from a run that died while tidying up.
-            leftovers = Staging.beside(writer.location).exists()
-            if not (leftovers or job.outputs[str(writer.location)]):
-                continue
-            kind = DiskClaim if writer.location.is_local else S3Claim
-            claim = stack.enter_context(kind(writer.location, overwrite).held())
+            claim = claim_for(writer, overwrite)
+            # Staging beside a finished output is from a run that died while tidying up.
+            if (leftovers := claim.staging.exists()) or job.outputs[str(writer.location)]:
+                stack.enter_context(claim.held())
             if leftovers:  # claiming may have put an old output back
                 check_output(writer, job, overwrite)
             if job.outputs[str(writer.location)]:
-                job.ledgers.append(stack.enter_context(closing(Ledger(writer, squares, claim))))
+                job.ledgers.append(stack.enter_context(closing(Ledger(writer, plan.chunks, claim))))
         if job.ledgers:
             job.chunks = [chunk for chunk in plan.chunks if not resume_chunk(chunk, job)]
         yield job
-
-
-def refuse_sources_as_outputs(plan: Plan, writers: Iterable[Writer]) -> None:
-    sources = {file.location for file in _used(plan) | files_of(plan.unused)}
-    for writer in writers:
-        refuse_if_source(writer.location, sources)
 
 
 def _is_left_out(output: Location, plan: Plan) -> bool:
@@ -90,29 +102,23 @@ def _is_left_out(output: Location, plan: Plan) -> bool:
     return any(Location(path).resolved().startswith(output.resolved()) for path in paths)
 
 
-def _used(plan: Plan) -> set[File]:
-    return files_of(tile.raster for layer in plan.layers for tile in layer.tiles)
-
-
-def files_of(rasters: Iterable[Raster]) -> set[File]:
+def _files_of(rasters: Iterable[Raster]) -> set[File]:
     return {file.outermost for raster in rasters for file in raster.files}
 
 
 def check_output(writer: Writer, job: PreparedJob, overwrite: bool) -> None:
     """Note whether an output needs writing, and refuse if it cannot be."""
-    unfinished = writer.finished_fingerprint() != job.fingerprint(writer)
+    unfinished = writer.finished_fingerprint() != job.plan.output_fingerprint(writer.signature())
     job.outputs[str(writer.location)] = unfinished
     if unfinished:
         writer.check()
-        whole = job.plan.spec.grid.window
-        refuse_if_too_large(writer, sum((c.square & whole).pixels for c in job.plan.chunks))
+        refuse_if_too_large(writer, sum(map(job.plan.pixels, job.plan.chunks)))
         refuse_if_taken(writer.location, overwrite)
 
 
 def confirm_sources(plan: Plan) -> None:
     """A source that was replaced in mid-run may have given its chunks two different contents."""
-    with ThreadPoolExecutor(_CONCURRENT_STATS) as pool:
-        list(pool.map(File.confirm_unchanged, _used(plan)))
+    list(in_parallel(File.confirm_unchanged, _files_of(plan.rasters), _CONCURRENT_STATS))
 
 
 def resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, TextIO
@@ -23,8 +24,20 @@ class ChunkState(IntEnum):
 if TYPE_CHECKING:
     from rich.progress import Progress as RichProgress
 
+    from tilepipe.core.grid import Window
+    from tilepipe.devices.faults import DeviceId
+
 _SECONDS_BETWEEN_LINES = 5
 _MAX_WARNINGS = 40
+
+
+class Monitor:
+    """A monitor follows each chunk and device. This one ignores them; the dashboard's does not."""
+
+    def mark(self, square: "Window", state: ChunkState) -> None: ...
+
+    def update(self, phase: Phase, threads: Mapping["DeviceId", int]) -> None:
+        """`threads` says how many feed each device that is at work now."""
 
 
 class Progress:

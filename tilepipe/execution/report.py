@@ -1,11 +1,11 @@
 """What a run did, as JSON for programs and as a summary for people."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from tilepipe.core.humanize import counted, duration
 from tilepipe.core.version import __version__
-from tilepipe.execution.chunk_stats import ChunkStats
+from tilepipe.execution.prepare import PreparedJob
+from tilepipe.execution.usage import Usage
 from tilepipe.model.operation import Operation
 from tilepipe.model.plan import Plan
 from tilepipe.planning.crs import name_of
@@ -14,23 +14,25 @@ from tilepipe.planning.heights import vertical_part
 Report = dict[str, Any]  # docs/config.md lists its fields
 
 
-def make_report(
-    plan: Plan,
-    chunk_stats: ChunkStats,
-    outputs: Mapping[str, bool],
-    stages: Mapping[str, float],
-    warnings: list[str],
-    seconds: float,
-) -> Report:
-    """`outputs` says which ones this run wrote."""
-    grid, total = plan.spec.grid, len(plan.chunks)
-    computed = chunk_stats.devices.total()
-    devices = chunk_stats.devices.most_common()
+def make_report(job: PreparedJob, usage: Usage, seconds: float) -> Report:
+    total, computed = len(job.plan.chunks), job.chunk_stats.devices.total()
+    devices = job.chunk_stats.devices.most_common()
     return {
         "version": __version__,
         "seconds": round(seconds, 3),
         "chunks": {"total": total, "computed": computed, "resumed": total - computed},
         "devices": [{"name": name, "kind": kind, "chunks": n} for (name, kind), n in devices],
+        **describe_plan(job.plan),
+        **job.chunk_stats.findings(job.plan),
+        "outputs": [{"path": path, "written": written} for path, written in job.outputs.items()],
+        **usage.report(),
+    }
+
+
+def describe_plan(plan: Plan) -> Report:
+    """Return the fields that the report shares with `tilepipe plan --json`."""
+    grid = plan.spec.grid
+    return {
         "grid": {
             "crs": name_of(grid.crs),
             "width": grid.width,
@@ -54,16 +56,12 @@ def make_report(
         ],
         "unused": [str(raster) for raster in plan.unused],
         "skipped": [{"path": path, "reason": reason} for path, reason in plan.skipped],
-        **chunk_stats.findings(plan),
-        "outputs": [{"path": path, "written": written} for path, written in outputs.items()],
-        "stage_seconds": {name: round(spent, 3) for name, spent in sorted(stages.items())},
-        "warnings": warnings,
     }
 
 
 def introduction(plan: Plan) -> str:
     grid = plan.spec.grid
-    rasters = sum(len(layer.tiles) for layer in plan.layers)
+    rasters = len(plan.rasters)
     return (
         f"{counted(rasters, 'raster')} to {grid.width} × {grid.height} pixels in "
         f"{name_of(grid.crs)}, {plan.sampling.method.name.lower()}, "

@@ -1,19 +1,22 @@
 """What workers do. Each task is a small frozen value that is called; none returns pixels."""
 
 import secrets
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from tilepipe.cluster.device_plugin import DeviceLockPlugin
 from tilepipe.commit.assemble import Copy, assemble_from_afar
 from tilepipe.commit.encode import gather_overview_inputs, stage_node
 from tilepipe.commit.staging import OverviewInput, StagedNode, Staging
 from tilepipe.core.device_choice import DeviceChoice
 from tilepipe.core.output_spec import OutputSpec
-from tilepipe.core.stages import stage, stage_seconds
+from tilepipe.core.stages import Meter, stage, stage_seconds, timing_stages
+from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.devices.faults import DeviceId, Fault
+from tilepipe.errors import collect_notices
 from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
@@ -36,21 +39,51 @@ class TaskContext:
     device_timeout: float
     scratch_parent: str | None
 
-    def backend(self) -> tuple[Backend, DeviceId]:
-        backend_pool = DeviceLockPlugin.here().backend_pool
-        backend_pool.watchdog.seconds = self.device_timeout
-        backend = backend_pool.backend(self.device, self.warp_spec.sampling.method)
-        return backend, backend_pool.device_id(backend)
 
-    def scratch(self) -> Scratch:
-        return DeviceLockPlugin.here().scratch(self.scratch_parent, self.run)
+class WorkerResources:
+    """What a worker lends to its tasks: its back ends, and a scratch folder for each run."""
+
+    def __init__(self, backends: BackendPool | None = None) -> None:
+        self.backends = backends or BackendPool()
+        self._scratches: dict[str, Scratch] = {}
+        self._lock = threading.Lock()
+
+    def backend(self, context: TaskContext) -> tuple[Backend, DeviceId]:
+        self.backends.watchdog.seconds = context.device_timeout
+        backend = self.backends.backend(context.device, context.warp_spec.sampling.method)
+        return backend, self.backends.device_id(backend)
+
+    def scratch(self, context: TaskContext) -> Scratch:
+        with self._lock:
+            if context.run not in self._scratches:
+                self._scratches[context.run] = Scratch(context.scratch_parent, context.run)
+            return self._scratches[context.run]
+
+    def end_run(self, run: str) -> None:
+        with self._lock:
+            if scratch := self._scratches.pop(run, None):
+                scratch.close()
+
+    def close(self) -> None:
+        for run in list(self._scratches):
+            self.end_run(run)
+        self.backends.close()
 
 
 class Outcome(NamedTuple):
+    """A task's result, with what else the client should learn from it."""
+
     result: Any
     seconds: dict[str, float]  # by stage
     notices: list[str]
-    faults: list[Fault]  # that the client had not heard of
+    faults: list[Fault]  # all that are held against this worker's devices
+
+
+def run_task(
+    task: Callable[[WorkerResources], object], worker: WorkerResources, meter: Meter = nullcontext
+) -> Outcome:
+    with timing_stages(meter) as seconds, collect_notices() as notices:
+        return Outcome(task(worker), seconds, notices, list(worker.backends.faults.values()))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +91,9 @@ class Unpack:
     context: TaskContext
     raster: Raster
 
-    def __call__(self) -> str:
+    def __call__(self, worker: WorkerResources) -> str:
         with stage("unpack"):
-            return unpack(self.raster, self.context.scratch())
+            return unpack(self.raster, worker.scratch(self.context))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +101,8 @@ class Release:
     context: TaskContext
     keys: Sequence[str]
 
-    def __call__(self) -> None:
-        self.context.scratch().release(self.keys)
+    def __call__(self, worker: WorkerResources) -> None:
+        worker.scratch(self.context).release(self.keys)
 
 
 class ChunkResult(NamedTuple):
@@ -86,14 +119,12 @@ class WarpChunk:
     chunk: Chunk
     is_early: bool = False  # its sources are still being unpacked
 
-    def __call__(self) -> ChunkResult:
+    def __call__(self, worker: WorkerResources) -> ChunkResult:
         context, square = self.context, self.chunk.square
-        (backend, device_id), scratch, attempts = context.backend(), context.scratch(), set[str]()
-        read = (
-            partial(read_early, scratch, attempts)
-            if self.is_early
-            else partial(read_window, scratch)
-        )
+        (backend, device_id), attempts = worker.backend(context), set[str]()
+        read = partial(read_window, worker.scratch(context))
+        if self.is_early:
+            read = partial(read_early, worker.scratch(context), attempts)
         heights, stats = warp_chunk(context.warp_spec, square, self.chunk.layers, backend, read)
         blob, spec = _blob_name(Node(0, square)), context.warp_spec.spec
         parts = [
@@ -111,7 +142,7 @@ class Overview:
     node: Node
     overview_inputs: Sequence[OverviewInput]
 
-    def __call__(self) -> StagedNode:
+    def __call__(self, worker: WorkerResources) -> StagedNode:
         heights = gather_overview_inputs(self.writer, self.node, self.overview_inputs)
         return stage_node(self.writer, self.spec, self.node, heights, _blob_name(self.node))
 
@@ -121,7 +152,7 @@ class Assemble:
     staging: Staging
     copy: Copy
 
-    def __call__(self) -> object:
+    def __call__(self, worker: WorkerResources) -> object:
         with stage("assemble"):
             return assemble_from_afar(self.staging, self.copy)
 

@@ -1,8 +1,8 @@
-"""Where the time of a run went, and how each device did."""
+"""What a run has met so far: its warnings, where its time went, and how each device did."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +36,9 @@ class DeviceWork:
 
 
 class Usage:
-    def __init__(self) -> None:
+    def __init__(self, show_warning: Callable[[str], None]) -> None:
+        self.warnings: list[str] = []
+        self._show_warning = show_warning
         self.stages: Counter[str] = Counter()  # the seconds that workers' threads spent in each
         self._phases: dict[str, float] = {"compute": 0, "publish": 0}
         self.faults: dict[str, Fault] = {}  # these two by unit key
@@ -51,6 +53,16 @@ class Usage:
         finally:
             self._phases[name] += time.monotonic() - start
 
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+            self._show_warning(text)
+
+    def add_task(self, seconds: Mapping[str, float], notices: Iterable[str]) -> None:
+        self.stages.update(seconds)
+        for text in notices:
+            self.warn(text)
+
     def add_chunk(self, device_id: DeviceId, pixels: int, seconds: Mapping[str, float]) -> None:
         work = self.work[device_id]
         work.chunks += 1
@@ -59,6 +71,8 @@ class Usage:
 
     def report(self) -> dict[str, Any]:
         return {
+            "stage_seconds": {name: round(spent, 3) for name, spent in sorted(self.stages.items())},
+            "warnings": self.warnings,
             "phase_seconds": {name: round(spent, 3) for name, spent in self._phases.items()},
             "device_use": [
                 {

@@ -82,7 +82,7 @@ def memory(config: Config, plan: Plan) -> Memory:
     """For a cluster on this machine, with one GPU if it has any."""
     run, workers = config.run, local_workers(config.run)
     threads = worker_size(run, workers).threads
-    chunk = max((chunk.square & plan.spec.grid.window).pixels for chunk in plan.chunks)
+    chunk = max(map(plan.pixels, plan.chunks))
     window = max(
         min(chunk * _density(layer, layer.tiles[0]), layer.extent.pixels, WINDOW_PIXELS)
         for layer in plan.layers

@@ -1,24 +1,21 @@
 """A job's plan beside what earlier runs left. It claims no output, and writes nothing there."""
 
-import secrets
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
-from tilepipe.commit.destination_checks import refuse_if_source, refuse_if_taken
+from tilepipe.commit.destination_checks import refuse_if_taken
 from tilepipe.commit.ledger import Ledger
 from tilepipe.config import Config
+from tilepipe.core.version import __version__
 from tilepipe.errors import Refused, before_start, collect_notices, notice
-from tilepipe.execution.chunk_stats import ChunkStats
-from tilepipe.execution.prepare import PreparedJob, check_output, files_of, resume_chunk
-from tilepipe.execution.report import make_report
+from tilepipe.execution import prepare
+from tilepipe.execution.report import describe_plan
 from tilepipe.explain import estimates
-from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import name_of
-from tilepipe.planning.planner import make_plan
 from tilepipe.sources.raster import Raster
 
 
@@ -34,17 +31,17 @@ class PlanSummary:
     def as_json(self) -> dict[str, Any]:
         """docs/commands.md lists its fields."""
         plan, total = self.plan, len(self.plan.chunks)
-        report = make_report(plan, ChunkStats(), {}, {}, [], 0)
+        report = describe_plan(plan)
         pixels = estimates.covered_pixels(plan)
         sizes = [estimates.output_bytes(out, plan.spec, pixels) for out in self.config.outputs]
         return {
-            "version": report["version"],
+            "version": __version__,
             "sources": [
                 _source(tile.raster, number)
                 for number, layer in enumerate(plan.layers)
                 for tile in layer.tiles
             ],
-            "skipped": [{"path": path, "reason": reason} for path, reason in plan.skipped]
+            "skipped": report["skipped"]
             + [{"path": path, "reason": "outside the target"} for path in report["unused"]],
             "layers": report["layers"],
             "grid": report["grid"],
@@ -74,27 +71,23 @@ class PlanSummary:
 
 def summarize_plan(config: Config) -> PlanSummary:
     """Refuses what a run would refuse even with --overwrite."""
-    parent = None if config.run.scheduler else config.run.scratch
     with before_start(), collect_notices() as warnings, ExitStack() as stack:
-        scratch = stack.enter_context(closing(Scratch(parent, secrets.token_hex(4))))
-        plan = make_plan(config, scratch)
-        writers = [make_writer(output, plan.spec) for output in config.outputs]
-        rasters = [tile.raster for layer in plan.layers for tile in layer.tiles]
-        sources = {file.location for file in files_of([*rasters, *plan.unused])}
-        job, squares = PreparedJob(plan, {}, [], warnings), [chunk.square for chunk in plan.chunks]
-        states = []
-        for writer in writers:
-            refuse_if_source(writer.location, sources)
-            check_output(writer, job, overwrite=True)
+        plan = prepare.plan_job(
+            config, stack.enter_context(Scratch.temporary(config.run.client_scratch))
+        )
+        job, states = prepare.PreparedJob(plan, {}, [], warnings), []
+        for writer in prepare.make_writers(config, plan):
+            prepare.check_output(writer, job, overwrite=True)
             if job.outputs[str(writer.location)]:
-                job.ledgers.append(
-                    ledger := stack.enter_context(closing(Ledger(writer, squares, None)))
-                )
+                ledger = Ledger(writer, plan.chunks, prepare.claim_for(writer, overwrite=False))
+                job.ledgers.append(stack.enter_context(closing(ledger)))
                 begun = "unfinished" if ledger.has_earlier else "new"
                 states.append("taken" if _is_taken(writer) else begun)
             else:
                 states.append("finished")
-        to_do = [chunk for chunk in plan.chunks if job.ledgers and not resume_chunk(chunk, job)]
+        to_do = [
+            chunk for chunk in plan.chunks if job.ledgers and not prepare.resume_chunk(chunk, job)
+        ]
         return PlanSummary(config, plan, to_do, states, estimates.memory(config, plan), warnings)
 
 

@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import ContextVar
 from itertools import chain
 from typing import NamedTuple
 
@@ -51,9 +50,6 @@ def _stored(content: bytes, *, last: bool) -> Bytes:
 _PROOF = b"tilepipe"
 _PROVING_END, _END = _stored(_PROOF, last=True), _stored(b"", last=True)
 
-# Drafts take half as long again in all, and up to twice. So they are for cores that would idle.
-lent_cores: ContextVar[int] = ContextVar("lent_cores", default=0)  # to this thread's streams
-
 
 class _Draft(NamedTuple):
     """A segment's bytes, but for those that it copied from before its start."""
@@ -69,7 +65,10 @@ class _Draft(NamedTuple):
 
 
 def inflate(packed: Iterable[bytes], cores: int) -> Iterator[memoryview]:
-    """Raises IsalError at damage, if it sees it: the caller must check the CRC."""
+    """Inflate a stream, at up to twice the CPU time, so it is for cores that would idle.
+
+    It raises IsalError at damage that it sees, but the caller must still check the CRC.
+    """
     segments, window = _Segments(packed), bytes(_WINDOW)
     ahead: deque[tuple[Segment, Future[_Draft | None] | None]] = deque()
     with ThreadPoolExecutor(cores, "inflate") as pool:

@@ -33,9 +33,9 @@ class Scratch:
                 self.identity = marker.read_text()  # the same for all who share the folder
 
     @classmethod
-    def temporary(cls) -> "closing[Scratch]":
-        """For looking at sources outside a run."""
-        return closing(cls(None, secrets.token_hex(4)))
+    def temporary(cls, parent: str | None = None) -> "closing[Scratch]":
+        """Open a folder under a new run's name, for use in a `with` block."""
+        return closing(cls(parent, secrets.token_hex(4)))
 
     def close(self) -> None:
         self._in_use.close()

@@ -14,7 +14,7 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io.entries import Entry, File, Member
-from tilepipe.io.inflate import MAX_OUT, SEGMENT, inflate, lent_cores
+from tilepipe.io.inflate import MAX_OUT, SEGMENT, inflate
 
 Block = bytes | memoryview
 ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
@@ -103,7 +103,7 @@ def sliced(read_at: ReadAt, start: int, length: int) -> ReadAt:
     return lambda offset, size: read_at(start + offset, max(min(size, length - offset), 0))
 
 
-def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[Block]:
+def unpacked(member: Member, archive: ReadAt, step: int = BULK, cores: int = 1) -> Iterator[Block]:
     """A member's bytes. The stream ends normally only if they pass what checks they have."""
     try:
         if member.packing == "slice":
@@ -111,7 +111,8 @@ def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[Bloc
         elif member.is_lone:
             yield from _streams(member, blocks(archive, 0, member.packed_size, step), step)
         else:
-            yield from _checked(member, _unzipped(member, _packed(member, archive, step), step))
+            packed = _packed(member, archive, step)
+            yield from _checked(member, _unzipped(member, packed, step, cores))
     except (igzip_lib.IsalError, lzma.LZMAError, OSError, ValueError) as error:  # type: ignore[misc]
         raise damaged(member, f"it does not inflate ({error})") from error
 
@@ -129,11 +130,11 @@ def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
         raise damaged(member, "its CRC is wrong")
 
 
-def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[Block]:
+def _unzipped(member: Member, packed: Iterable[bytes], step: int, cores: int) -> Iterator[Block]:
     if member.packing == "stored":
         yield from packed
-    elif member.packing == "deflate" and lent_cores.get() and _is_worth_cutting(member):
-        yield from inflate(packed, lent_cores.get())
+    elif member.packing == "deflate" and cores > 1 and _is_worth_cutting(member):
+        yield from inflate(packed, cores)
     elif member.packing == "deflate64":
         from inflate64 import Inflater
 

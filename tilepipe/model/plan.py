@@ -50,6 +50,10 @@ class Plan:
     cutline: Cutline | None = None
 
     @property
+    def rasters(self) -> list[Raster]:
+        return [tile.raster for layer in self.layers for tile in layer.tiles]
+
+    @property
     def grid_files(self) -> set[GridFile]:
         """Those that workers need."""
         operations = filter(None, self.operations + self.vertical_operations)
@@ -67,6 +71,13 @@ class Plan:
     def chunk_fingerprint(self, chunk: Chunk) -> str:
         """Covers only the sources that the chunk reads."""
         return fingerprint(self._fingerprint(chunk.layers), chunk.square)
+
+    def output_fingerprint(self, settings: list[object]) -> str:
+        """A finished output holds this, given its writer's `signature`."""
+        return fingerprint(self.fingerprint, settings)
+
+    def pixels(self, chunk: Chunk) -> int:
+        return (chunk.square & self.spec.grid.window).pixels
 
     @cached_property
     def _settings(self) -> str:

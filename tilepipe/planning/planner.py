@@ -14,7 +14,6 @@ from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window, middle
 from tilepipe.core.methods import TIE, Method
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError, notice
-from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.interface import Sampling
 from tilepipe.model.cutline import Cutline
 from tilepipe.model.layer import Feather, Layer, Overlap, PlacedRaster
@@ -34,20 +33,13 @@ from tilepipe.planning.heights import TargetHeights, in_common_units, target_hei
 from tilepipe.planning.stitch import Mosaic, stitch
 from tilepipe.planning.target import ProjectedMosaic, target_grid
 from tilepipe.planning.zoom import job_grid
-from tilepipe.sources.discover import find_all
 from tilepipe.sources.raster import Raster
 
 # Where two grids abut, each may place a pixel a hair outside itself. This closes that gap.
 _SEAM = 2.0**-9
 
 
-def make_plan(config: Config, scratch: Scratch) -> Plan:
-    found = find_all(config.sources, scratch, config.outputs)
-    plan = plan_rasters(config, [raster for each in found for raster in each.rasters])
-    return replace(plan, skipped=tuple(file for each in found for file in each.skipped))
-
-
-def plan_rasters(config: Config, rasters: Sequence[Raster]) -> Plan:
+def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
     target = resolve_like(config.target)
     wanted, search = target_heights(target), GridSearch(target.grids)
     rasters, units = in_common_units(rasters, wanted)

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from tilepipe.config import Output, Source
+from tilepipe.config import Source
 from tilepipe.errors import TilepipeError, collect_notices, notice
 from tilepipe.io import archives, http
 from tilepipe.io.entries import Entry, File, uncompressed
+from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
-from tilepipe.io.store import FolderScans
+from tilepipe.io.store import FolderScans, Stat
 from tilepipe.sources.describe import Describer, NotAMap, NotHeights, Siblings
 from tilepipe.sources.duplicate_coverage import duplicate_coverage
 from tilepipe.sources.header_cache import HeaderCache
@@ -53,42 +52,12 @@ class _ScanResult:
     notices: list[str] = field(default_factory=list)
 
 
-_ahead: ContextVar[list[tuple[Source, FoundRasters, list[str]]]] = ContextVar("ahead")
+# Given a source's location and its files, this returns those that are the job's own outputs.
+Exclude = Callable[[Location, Mapping[Location, Stat]], Container[Location]]
 
 
-def find_rasters(source: Source, scratch: Scratch) -> FoundRasters:
-    return find_all([source], scratch)[0]
-
-
-@contextmanager
-def found_ahead(
-    source: Source, scratch: Scratch, outputs: Sequence[Output]
-) -> Iterator[FoundRasters]:
-    """Search a job's last source now. Within this, the next `find_all` takes that as found."""
-    with collect_notices() as notices:
-        [found] = find_all([source], scratch, outputs)
-    token = _ahead.set([(source, found, notices)])
-    try:
-        yield found
-    finally:
-        _ahead.reset(token)
-
-
-def find_all(
-    sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output] = ()
-) -> list[FoundRasters]:
-    """What tilepipe wrote at `outputs` is left out of folders and patterns."""
-    if not ((ahead := _ahead.get(None)) and ahead[0][0] == sources[-1]):
-        return _search_all(sources, scratch, outputs)
-    _, last, notices = ahead.pop()
-    found = _search_all(sources[:-1], scratch, outputs)
-    for text in notices:
-        notice(text)
-    return [*found, last]
-
-
-def _search_all(
-    sources: Sequence[Source], scratch: Scratch, outputs: Sequence[Output]
+def find_rasters(
+    sources: Sequence[Source], scratch: Scratch, exclude: Exclude | None = None
 ) -> list[FoundRasters]:
     """Remote files are searched side by side, whether one source names them or many do."""
     pool, scans = ThreadPoolExecutor(CONCURRENT_REQUESTS), FolderScans()
@@ -100,7 +69,7 @@ def _search_all(
         return _Scanner(source, listing, scratch).download(name, place)
 
     try:
-        listed = [begin(it, partial(_listed, it, scans, outputs)) for it in sources]
+        listed = [begin(it, partial(_listed, it, scans, exclude)) for it in sources]
         listings = [wait() for wait in listed]
         searches = []
         for source, listing in zip(sources, listings, strict=True):
@@ -116,13 +85,11 @@ def _search_all(
         pool.shutdown(cancel_futures=True)
 
 
-def _listed(source: Source, scans: FolderScans, outputs: Sequence[Output]) -> Listing:
+def _listed(source: Source, scans: FolderScans, exclude: Exclude | None) -> Listing:
     listing = Listing(source, scans)
-    if outputs and not listing.is_named:
-        from tilepipe.commit.previous_outputs import previous_output_files
-
+    if exclude and not listing.is_named:
         stats = {file.location: file.stat for file in listing.files.values()}
-        listing.leave_out(previous_output_files(outputs, listing.place, stats))
+        listing.leave_out(exclude(listing.place, stats))
     return listing
 
 

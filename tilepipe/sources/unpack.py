@@ -53,7 +53,7 @@ def is_unpacked(entry: Entry, scratch: Scratch) -> bool:
 
 
 @contextmanager
-def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
+def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
     """The raster's main file in scratch, among its sidecars, all their CRCs checked."""
     names = relative_names(raster.files)
     main, slow = next(iter(names)), sequential.is_slow(raster.driver)
@@ -66,7 +66,7 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
                 is_idle = raster.driver in RAW_DRIVERS and name.lower().endswith(".prj")
                 if name != main and not is_idle:
                     _copy(entry, folder / name, scratch)
-            _copy(names[main], folder / main, scratch, tell)
+            _copy(names[main], folder / main, scratch, tell, cores)
         if slow:
             sequential.in_place(raster, folder / main)
 
@@ -74,9 +74,9 @@ def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
         yield folder / main
 
 
-def unpack(raster: Raster, scratch: Scratch) -> str:
+def unpack(raster: Raster, scratch: Scratch, cores: int = 1) -> str:
     """Ahead of its readers. Returns the attempt that ended well, if it could be read growing."""
-    with on_disk(raster, scratch):
+    with on_disk(raster, scratch, cores):
         return latest_attempt(raster, scratch).name
 
 
@@ -91,16 +91,18 @@ def _key(entry: Entry) -> str:
     return fingerprint(identity(entry), entry.path)
 
 
-def _copy(entry: Entry, path: Path, scratch: Scratch, tell: OnWritten | None = None) -> None:
+def _copy(
+    entry: Entry, path: Path, scratch: Scratch, tell: OnWritten | None = None, cores: int = 1
+) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not scratch.move_out(_key(entry), "it", path):  # planning may have had to fetch it
-        _write(_stream(entry, scratch), path, entry.size, tell)
+        _write(_stream(entry, scratch, cores), path, entry.size, tell)
 
 
-def _stream(entry: Entry, scratch: Scratch) -> Iterator[Block]:
+def _stream(entry: Entry, scratch: Scratch, cores: int = 1) -> Iterator[Block]:
     if isinstance(entry, Member):
         step = entry.outermost.location.store.read_size
-        return unpacked(entry, whole_reader(entry.archive, scratch), step)
+        return unpacked(entry, whole_reader(entry.archive, scratch), step, cores)
     if entry.has_ranges:
         return blocks(file_reader(entry), 0, entry.size)
     return entry.location.store.download(entry.location.address, entry.version)

@@ -1,26 +1,22 @@
 """Verify a job's outputs: read all of each, then recompute some chunks or all."""
 
 import random
-import secrets
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
 from tilepipe.commit.staging import Staging
 from tilepipe.config import Config
-from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Window
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError, before_start
-from tilepipe.execution.prepare import refuse_sources_as_outputs
+from tilepipe.execution.prepare import make_writers, plan_job
 from tilepipe.execution.progress import Progress
-from tilepipe.formats.registry import make_writer
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
 from tilepipe.model.plan import Chunk, Plan
-from tilepipe.planning.planner import make_plan
 from tilepipe.sources.read import read_window
 from tilepipe.verify.recompute import recompute
 
@@ -47,14 +43,11 @@ class Verdict:
 
 
 def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdict:
-    parent = None if config.run.scheduler else config.run.scratch
-    with before_start():
-        scratch = Scratch(parent, secrets.token_hex(4))
-    with closing(scratch):
+    with ExitStack() as stack:
         with before_start():
-            plan = make_plan(config, scratch)
-            writers = [make_writer(output, plan.spec) for output in config.outputs]
-            refuse_sources_as_outputs(plan, writers)
+            scratch = stack.enter_context(Scratch.temporary(config.run.client_scratch))
+            plan = plan_job(config, scratch)
+            writers = make_writers(config, plan)
         outputs = [_read_through(writer, plan, config.run.chunk_size) for writer in writers]
         verdict = Verdict(outputs, len(plan.chunks))
         if intact := [output for output in outputs if not output.faults]:
@@ -85,9 +78,8 @@ def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
                     )
                 else:
                     faults.update((f"{_name(square, plan)}: {tile}", None) for square in squares)
-        if not faults and writer.finished_fingerprint() != fingerprint(
-            plan.fingerprint, writer.signature()
-        ):
+        expected = plan.output_fingerprint(writer.signature())
+        if not faults and writer.finished_fingerprint() != expected:
             faults["it is whole, but was made from other sources or settings than these"] = None
     except TilepipeError as error:
         faults[str(error).removeprefix(f"{writer.location}: ").rstrip(".")] = None
@@ -130,7 +122,7 @@ def _recompute(
             verdict.checked_by_gdal += result.checked_by_gdal
             readers.subtract(keys := [raster.key for raster in chunk.rasters])
             scratch.release([key for key in keys if not readers[key]])
-            progress.advance((chunk.square & plan.spec.grid.window).pixels)
+            progress.advance(plan.pixels(chunk))
     finally:
         progress.end()
 

@@ -12,6 +12,7 @@ from tilepipe.execution.progress import Progress, for_console
 if TYPE_CHECKING:
     from tilepipe.config import Config
     from tilepipe.execution.report import Report
+    from tilepipe.sources.discover import FoundRasters
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,15 +39,17 @@ def run_config(path: Path, *, overwrite: bool = False, report_path: Path | None 
         if destination.path.is_dir() or not os.access(destination.parent.path, os.W_OK):
             raise Refused(f"--report: {report_path} cannot be written. Name a file elsewhere.")
 
-    report = run_loaded(config, for_console(), overwrite=overwrite)
+    report = run_loaded(config, for_console(), overwrite)
     if destination:
         destination.write(json.dumps(report, indent=2).encode(), b"\n")
 
 
-def run_loaded(config: "Config", progress: Progress, *, overwrite: bool) -> "Report":
+def run_loaded(
+    config: "Config", progress: Progress, overwrite: bool, last_source: "FoundRasters | None" = None
+) -> "Report":
     from tilepipe.runner import run_job
 
-    report = run_job(config, overwrite=overwrite, progress=progress)
+    report = run_job(config, overwrite=overwrite, progress=progress, last_source=last_source)
     from tilepipe.execution.report import summary  # only now: it would hold up the workers' start
 
     progress.say(summary(report))

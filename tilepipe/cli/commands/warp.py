@@ -2,15 +2,15 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tilepipe.cli import gdalwarp
-from tilepipe.errors import before_start
+from tilepipe.errors import before_start, collect_notices
 from tilepipe.execution.progress import Quiet, for_console
 
 if TYPE_CHECKING:
+    from tilepipe.sources.discover import FoundRasters
     from tilepipe.sources.raster import Raster
 
 _HELP = """\
@@ -30,14 +30,12 @@ def main(options: Namespace) -> None:
         return
     line = gdalwarp.parse(options.words)
     data = gdalwarp.to_config(line)
-    with _first_raster(data) as first:
-        _run(line, data, _inherit(line, data["target"], first))
-
-
-def _run(line: gdalwarp.CommandLine, data: dict[str, Any], warnings: list[str]) -> None:
     from tilepipe.cli.commands.run import run_loaded
     from tilepipe.config import parse_config
 
+    with collect_notices() as warnings:
+        first = _find_first_source(data)
+    warnings[:0] = _inherit(line, data["target"], first.rasters[0])
     config = parse_config(data, name="tilepipe warp")
     if "--print-config" in line.flags:
         from ruamel.yaml import YAML
@@ -49,23 +47,21 @@ def _run(line: gdalwarp.CommandLine, data: dict[str, Any], warnings: list[str]) 
         progress = Quiet() if "-q" in line.flags else for_console()
         for warning in warnings:
             progress.warn(warning)
-        run_loaded(config, progress, overwrite="-overwrite" in line.flags)
+        run_loaded(config, progress, "-overwrite" in line.flags, first)
 
 
-@contextmanager
-def _first_raster(data: dict[str, Any]) -> Iterator["Raster"]:
-    """The first on the command line. A job that is planned meanwhile does not search again."""
-
+def _find_first_source(data: dict[str, Any]) -> "FoundRasters":
+    """The first on the command line is the last in the config, as gdalwarp lets later ones win."""
+    from tilepipe.commit.previous_outputs import previous_output_files
     from tilepipe.config import parse_config
     from tilepipe.io.scratch import Scratch
-    from tilepipe.sources.discover import found_ahead
+    from tilepipe.sources.discover import find_rasters
 
     # Any CRS will do to have the sources validated.
     draft = parse_config(data | {"target": {"crs": 4326}}, name="tilepipe warp")
-    with ExitStack() as stack:
-        with before_start(), Scratch.temporary() as scratch:
-            found = stack.enter_context(found_ahead(draft.sources[-1], scratch, draft.outputs))
-        yield found.rasters[0]
+    exclude = partial(previous_output_files, draft.outputs)
+    with before_start(), Scratch.temporary() as scratch:
+        return find_rasters(draft.sources[-1:], scratch, exclude)[0]
 
 
 def _inherit(line: gdalwarp.CommandLine, target: dict[str, Any], first: "Raster") -> list[str]:

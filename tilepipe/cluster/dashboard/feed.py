@@ -13,7 +13,7 @@ from tilepipe.cluster.dashboard.events import LIVE, TOPIC, Device, Event, Figure
 from tilepipe.cluster.dashboard.plugin import DashboardPlugin
 from tilepipe.core.grid import Window
 from tilepipe.devices.faults import DeviceId
-from tilepipe.execution.progress import ChunkState, Phase
+from tilepipe.execution.progress import ChunkState, Monitor, Phase
 from tilepipe.execution.usage import Usage
 from tilepipe.model.plan import Plan
 
@@ -27,7 +27,7 @@ class _Totals(NamedTuple):
     busy: dict[DeviceId, float]
 
 
-class DashboardFeed:
+class DashboardFeed(Monitor):
     """Every chunk counts as done until it is marked otherwise."""
 
     def __init__(self, client: Client, run: str, title: str, plan: Plan, usage: Usage) -> None:
@@ -53,7 +53,7 @@ class DashboardFeed:
         if self._client.status == "running":
             with suppress(OSError):  # losing the scheduler now must not hide how the job ended
                 stopped = isinstance(error, KeyboardInterrupt)
-                self.tell("stopped" if stopped else "failed" if error else "finished")
+                self._send("stopped" if stopped else "failed" if error else "finished")
 
     def mark(self, square: Window, state: ChunkState) -> None:
         number, pixels = self._numbers[square], (square & self._window).pixels
@@ -66,13 +66,13 @@ class DashboardFeed:
         self._states[number] = state
         self._changed.add(number)
 
-    def attend(self, threads: Mapping[DeviceId, int]) -> None:
-        """The devices that are at work now, and the threads that feed each."""
+    def update(self, phase: Phase, threads: Mapping[DeviceId, int]) -> None:
         self._present = set(threads)
         for device_id, count in threads.items():
             self._threads[device_id] = max(count, self._threads.get(device_id, 0))
+        self._send(phase)
 
-    def tell(self, phase: Phase) -> None:
+    def _send(self, phase: Phase) -> None:
         """Costs next to nothing unless the phase is new or an event is due."""
         now = time.monotonic()
         if phase == self._phase and now - self._recent[-1].time < _SECONDS_BETWEEN_EVENTS:

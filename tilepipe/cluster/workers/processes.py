@@ -44,8 +44,8 @@ class WorkerProcesses:
             self.started += [self._start() for _ in range(more)]
         return len(self.started) or 1
 
-    def supervise(self) -> int:
-        """How many workers to expect."""
+    def count_alive(self) -> int:
+        """Return how many workers to expect, and raise if they have all died for good."""
         codes = [process.exit_code for process in self.started]
         if codes and None not in codes:
             raise TilepipeError(
@@ -54,13 +54,13 @@ class WorkerProcesses:
             )
         return codes.count(None) or 1
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         """Without waiting: a GPU takes a third of a second to let go."""
         for process in self.started:
             process.kill()
 
-    def stop(self) -> None:
-        self.dismiss()
+    def close(self) -> None:
+        self.kill()
         for process in self.started:
             process.stop()
 

@@ -1,0 +1,91 @@
+"""What the job loop asks of whatever runs its tasks.
+
+`execution.in_process` runs them in threads here, and `cluster.executor` runs them on dask.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+from tilepipe.core.grid import Window
+from tilepipe.devices.faults import DeviceId, Fault
+from tilepipe.execution.progress import Monitor
+from tilepipe.execution.tasks import WorkerResources
+
+Result = TypeVar("Result")
+Task = Callable[[WorkerResources], Result]
+
+_SPARE_TASKS = 2  # for each worker, so that no thread waits for the client
+
+
+class WorkerInfo(NamedTuple):
+    """What a worker reports once it has readied its device for a job."""
+
+    machine: str = ""  # the same for workers that share unpacked sources
+    device: DeviceId | None = None
+    max_tasks: int | None = None  # set where its memory allows fewer at once than it has threads
+    unusable_reason: str = ""
+    lacks_device: bool = False
+
+
+@dataclass
+class WorkerState:
+    """A worker as the client sees it."""
+
+    address: str
+    threads: int
+    info: WorkerInfo = WorkerInfo()  # noqa: RUF009 - it is immutable
+    busy: int = 0  # tasks that were submitted to it, and have not ended
+
+
+class Executor(Protocol):
+    """An executor runs tasks on workers. Callbacks run in the caller's thread, inside `wait`."""
+
+    monitor: Monitor
+    # This is called at once when a device is caught giving wrong numbers.
+    on_wrong_numbers: Callable[[Fault], None] | None = None
+
+    def workers(self) -> list[WorkerState]:
+        """Return the workers whose device is ready."""
+
+    def submit(
+        self,
+        worker: WorkerState,
+        name: str,
+        task: Task[Result],
+        on_result: Callable[[Result], None],
+        priority: int = 0,
+        chunk: Window | None = None,
+    ) -> None:
+        """Run `task` on `worker`, or on another if that worker or its device fails."""
+
+    def wait(self) -> None:
+        """Handle whatever has finished, or wait briefly. A task's error is raised from here."""
+
+    def cancel_all(self) -> None:
+        """Drop the tasks that were submitted, so that no result of theirs is delivered."""
+
+    def release_local_workers(self) -> bool:
+        """If all workers are this run's own, on this machine, let them go and return True."""
+
+
+def with_room(executor: Executor) -> list[WorkerState]:
+    """Return the workers that can take a task now, the least busy first."""
+    free = [
+        w for w in executor.workers() if w.busy < (w.info.max_tasks or w.threads + _SPARE_TASKS)
+    ]
+    return sorted(free, key=lambda worker: worker.busy / worker.threads)
+
+
+def run_all(executor: Executor, name: str, tasks: Iterable[Task[Result]]) -> list[Result]:
+    """Run tasks as workers have room for them, and return their results in order."""
+    results: dict[int, Result] = {}
+    started = 0
+    for started, task in enumerate(tasks, 1):
+        while not (free := with_room(executor)):
+            executor.wait()
+        executor.submit(free[0], name, task, partial(results.__setitem__, started))
+    while len(results) < started:
+        executor.wait()
+    return [result for _, result in sorted(results.items())]
