@@ -25,11 +25,11 @@ from tilepipe.cluster import executor, network, services
 from tilepipe.cluster.device_plugin import Installer
 from tilepipe.cluster.path_checks import check_paths, sample_sources
 from tilepipe.cluster.quarantine import quarantined_faults
+from tilepipe.cluster.tasks import TaskWrapper
 from tilepipe.cluster.workers.settings import start_worker
 from tilepipe.config import parse_config
 from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.execution import tasks
 from tilepipe.execution.progress import Progress
 from tilepipe.runner import run_job
 
@@ -123,14 +123,14 @@ def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch
 
 def test_tasks_that_run_twice_change_nothing(tmp_path, source, monkeypatch):
     run(tmp_path, job(source, "once.tif", {"chunk_size": 512}))
-    perform = tasks.TaskWrapper.__call__
+    perform = TaskWrapper.__call__
 
     def twice(assignment):
         first = perform(assignment)
         perform(assignment)
         return first
 
-    monkeypatch.setattr(tasks.TaskWrapper, "__call__", twice)
+    monkeypatch.setattr(TaskWrapper, "__call__", twice)
     run(tmp_path, job(source, "twice.tif", {"chunk_size": 512}), on_dask=True)
     assert (tmp_path / "twice.tif").read_bytes() == (tmp_path / "once.tif").read_bytes()
 

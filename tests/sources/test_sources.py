@@ -300,8 +300,10 @@ def test_a_sidecar_that_is_a_link_in_a_tar(tmp_path):
 
 
 def test_text_is_decoded_once_for_all_its_windows(tmp_path, monkeypatch):
-    decoded, in_place = [], sequential.in_place
-    monkeypatch.setattr(sequential, "in_place", lambda *it: decoded.append(in_place(*it)))
+    decoded, in_place = [], sequential.SequentialReader.decode
+    monkeypatch.setattr(
+        sequential.SequentialReader, "decode", lambda *it: decoded.append(in_place(*it))
+    )
     write_as(tmp_path / "a.asc", GROUND)
     config = job(tmp_path / "a.asc", run={"chunk_size": 512}, crs=UTM, resolution=0.4)
     heights, _ = warp(config)

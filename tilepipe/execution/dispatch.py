@@ -171,7 +171,7 @@ def _needed_first(chunk: Chunk) -> list[Raster]:
 
 def _depth(chunk: Chunk) -> float:
     """About how much of its sources must be unpacked before it can be read: 1 or more for all."""
-    tiles = [it for layer in chunk.layers for it in layer.tiles if it.raster.access == "unpacked"]
+    tiles = [it for layer in chunk.layers for it in layer.tiles if it.raster.needs_unpacking]
     if not all(can_read_early(tile.raster) for tile in tiles):
         return math.inf
     boxes = (box for tile in tiles for box in tile.footprints if box)
@@ -193,7 +193,7 @@ def _in_working_order(chunks: Sequence[Chunk]) -> list[int]:
 
 
 def _packed(chunk: Chunk) -> list[Raster]:
-    return list({r.key: r for r in chunk.rasters if r.access == "unpacked"}.values())
+    return list({r.key: r for r in chunk.rasters if r.needs_unpacking}.values())
 
 
 def _hilbert(x: int, y: int) -> int:

@@ -70,7 +70,7 @@ def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
     for layer in plan.layers:
         for tile in (tile for tile in layer.tiles if tile.raster.key in shown):
             share = 1.0
-            if tile.raster.access != "unpacked":
+            if not tile.raster.needs_unpacking:
                 share = min(shown[tile.raster.key] * _density(layer, tile) / tile.window.pixels, 1)
             for file in map(_as_stored, tile.raster.files):
                 size = file.packed_size if isinstance(file, Member) else file.size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
@@ -31,6 +31,10 @@ class File:
     @property
     def path(self) -> str:
         return self.location.url
+
+    @property
+    def name(self) -> str:
+        return self.location.name
 
     @property
     def outermost(self) -> File:
@@ -65,6 +69,10 @@ class Member:
         return str(self.archive) if self.is_lone else f"{self.archive}/{self.path}"
 
     @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
     def is_lone(self) -> bool:
         return self.packing.startswith(".")
 
@@ -85,6 +93,11 @@ def identity(entry: Entry) -> tuple[str, str, str]:
     return str(entry), entry.version, entry.outermost.location.query
 
 
+def has_ranges(entries: Iterable[Entry]) -> bool:
+    """Return whether any part of each can be read without reading what comes before it."""
+    return all(isinstance(entry, File) and entry.has_ranges for entry in entries)
+
+
 def is_on_disk(entry: Entry) -> bool:
     return isinstance(entry, File) and entry.location.is_local
 
@@ -97,11 +110,8 @@ def uncompressed(path: str) -> str:
 
 
 @contextmanager
-def unchanged(entries: Iterable[Entry]) -> Iterator[None]:
-    """Fail if `entries` are no longer what was planned, which also explains other failures.
-
-    They are not iterated until the block has ended.
-    """
+def unchanged(entries: Callable[[], Iterable[Entry]]) -> Iterator[None]:
+    """Fail if the entries that this block read are not as planned. That explains other errors."""
 
     def check(files: Iterable[File]) -> None:
         for file in dict.fromkeys(files):
@@ -110,7 +120,7 @@ def unchanged(entries: Iterable[Entry]) -> Iterator[None]:
     try:
         yield
     except TilepipeError:
-        check(entry.outermost for entry in entries)
+        check(entry.outermost for entry in entries())
         raise
     # A member that matched its planned CRC needs no further request.
-    check(it.outermost for it in entries if not (isinstance(it, Member) and it.crc))
+    check(it.outermost for it in entries() if not (isinstance(it, Member) and it.crc))

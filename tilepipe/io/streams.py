@@ -43,6 +43,11 @@ def damaged(entry: Entry, cause: str) -> TilepipeError:
     return TilepipeError(f"{entry}: {cause}. The file is damaged: download or copy it again.")
 
 
+def require_length(entry: Entry, needed: int) -> None:
+    if entry.size < needed:
+        raise damaged(entry, f"it has {entry.size} bytes, but its header describes {needed}")
+
+
 def refuse_bomb(entry: Entry, size: int) -> None:
     """`size` is what `entry` unpacks to."""
     if size > max(_HARMLESS_BYTES, _MAX_EXPANSION * entry.outermost.size):

@@ -17,10 +17,10 @@ from tilepipe.io.entries import Entry, File, uncompressed
 from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.store import FolderScans, Stat
-from tilepipe.sources.describe import Describer, NotAMap, NotHeights, Siblings
+from tilepipe.sources.describe import NotAMap, NotHeights, describe
 from tilepipe.sources.duplicate_coverage import duplicate_coverage
 from tilepipe.sources.header_cache import HeaderCache
-from tilepipe.sources.header_reader import HeaderReader
+from tilepipe.sources.header_reader import HeaderReader, Siblings
 from tilepipe.sources.listing import CONCURRENT_REQUESTS, Index, Listing
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import vrt
@@ -236,8 +236,8 @@ class _Scanner:
         return bool(needs) and not any(needs.values()) and needs.keys() <= place.tiles
 
     def _take(self, entry: Entry, place: _Container, variable: str) -> None:
-        describer = Describer(self._source, place.siblings, self._headers)
-        self._result.rasters.append(describer.describe(entry, variable))
+        raster = describe(entry, self._source, self._headers, place.siblings, variable)
+        self._result.rasters.append(raster)
 
     def _skip(self, file: Entry, reason: str, is_worrying: bool = False) -> None:
         self._result.skips.append(_Skip(str(file), reason, is_worrying))

@@ -1,20 +1,39 @@
 """Read the headers in one download, fetching and unpacking as little as possible."""
 
+import posixpath
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
+from rasterio.io import DatasetReader
+
+from tilepipe.io import gdal
 from tilepipe.io.entries import COMPRESSED, Entry, File, Member, Packing, is_on_disk, uncompressed
+from tilepipe.io.extract import copy_reader, is_unpacked, relative_names, whole_file, whole_reader
+from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, head_reader, paged, unpacked
-from tilepipe.sources.rules import XYZ_SUFFIXES
-from tilepipe.sources.unpack import copy_reader, is_unpacked, whole_file, whole_reader
+from tilepipe.sources.rules import XYZ_SUFFIXES, rule_for
+
+# This returns the files whose names are like that of a path, with itself among them.
+Siblings = Callable[[str], Sequence[Entry]]
 
 _HEADER_REACH = 4 << 20  # a member whose header lies deeper is unpacked to be described
 _FIRST_LINES = 8 << 10
 _READERS_KEPT = 16
+_SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
+_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, where its own record wraps round
+
+
+class Header(NamedTuple):
+    """An open raster, with the file that was opened and the others that it uses."""
+
+    dataset: DatasetReader
+    files: list[Entry]
+    variable: str = ""  # in a NetCDF file that has several
 
 
 class HeaderReader:
@@ -28,6 +47,32 @@ class HeaderReader:
     def whole(self, entry: Entry) -> bytes:
         return self.reader(entry)(0, entry.size)
 
+    def text(self, files: list[Entry], *endings: str) -> str:
+        file = with_ending(files, *endings)
+        return self.whole(file).decode("latin-1") if file else ""
+
+    def with_sidecars(self, entry: Entry, siblings: Siblings) -> list[Entry]:
+        others = (it for it in siblings(entry.path) if uncompressed(it.path) != entry.path)
+        sidecars = (
+            it
+            for it in others
+            if rule_for(it.name).role == "sidecar" or it.name.lower() == "hdr.adf"
+        )
+        return [entry, *map(self.plain, sidecars)]
+
+    @contextmanager
+    def opened(self, files: list[Entry], needed: Sequence[Entry] = ()) -> Iterator[Header]:
+        """Open the first file. Of the others, only those that GDAL has a use for are kept."""
+        names = relative_names((*files, *needed))
+        with (
+            mounted(names, self.reader) as folder,
+            gdal.opened(folder + next(iter(names)), rule_for(files[0].name).drivers) as dataset,
+        ):
+            # Some drivers list a sidecar in another case than its own.
+            listed = {posixpath.normpath(it.removeprefix(folder)).lower() for it in dataset.files}
+            used = [file for name, file in names.items() if name.lower() in listed]
+            yield Header(dataset, list(dict.fromkeys([files[0], *used, *needed])))
+
     def verify(self, entry: Entry) -> None:
         """Fail if a member does not pass its archive's checks."""
         if isinstance(entry, Member):
@@ -38,7 +83,7 @@ class HeaderReader:
         if not COMPRESSED.search(entry.path):
             return entry
         self.has_scanned = True
-        return content(entry, self.reader(entry), self._scratch)
+        return _content(entry, self.reader(entry), self._scratch)
 
     @contextmanager
     def local_path(self, entry: Entry) -> Iterator[str]:
@@ -72,11 +117,11 @@ class HeaderReader:
         return read
 
 
-_SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
-_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, where its own record wraps round
+def with_ending(files: list[Entry], *endings: str) -> Entry | None:
+    return next((file for file in files if file.path.lower().endswith(endings)), None)
 
 
-def content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
+def _content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
     """The one file in a .gz, .bz2 or .xz. Unless a gzip tells its size, it is unpacked for that."""
     packing = _SUFFIX_PACKINGS[compressed.path.rpartition(".")[2].lower()]
     path, packed = uncompressed(compressed.path), compressed.size

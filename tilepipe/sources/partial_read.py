@@ -7,16 +7,15 @@ counts only once that very attempt has ended well.
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tilepipe.io.gdal import RAW_DRIVERS
+from tilepipe.io.extract import OnWritten
 from tilepipe.io.scratch import Scratch
 from tilepipe.sources.raster import Raster
-
-OnWritten = Callable[[int], object]  # how many bytes of the main file are written
+from tilepipe.sources.readers import reader_for_driver
 
 SMALLEST = 32 << 20  # bytes; less is unpacked before a worker could start on it
 _NAME_BYTES = 16
@@ -30,7 +29,8 @@ class Attempt(NamedTuple):
 
 
 def can_read_early(raster: Raster) -> bool:
-    return raster.access == "unpacked" and can_map(raster) and raster.files[0].size >= SMALLEST
+    can_map = reader_for_driver(raster.driver).can_map(raster)
+    return raster.needs_unpacking and can_map and raster.files[0].size >= SMALLEST
 
 
 @contextmanager
@@ -61,8 +61,3 @@ def wait_for_rows(raster: Raster, scratch: Scratch, rows: int) -> str | None:
 
 def _note(raster: Raster, scratch: Scratch) -> Path:
     return scratch.draft(raster.key).with_suffix(".attempt")
-
-
-def can_map(raster: Raster) -> bool:
-    is_plain = raster.dtype == "float32" and not (raster.masked or raster.flipped)
-    return is_plain and raster.driver in RAW_DRIVERS

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.grid import Grid
 from tilepipe.io.entries import Entry, identity
-
-# in place: a local file | by range: a remote one with tiles | unpacked: through scratch
-Access = Literal["in place", "by range", "unpacked"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,7 +15,7 @@ class Raster:
 
     files: tuple[Entry, ...]  # the one that GDAL opens, then its sidecars
     driver: str
-    access: Access
+    needs_unpacking: bool  # into scratch; if not, it is read where it lies
     grid: Grid  # north up, unless rotated
     flipped: bool  # stored south up
     nodata: float | None
@@ -47,6 +43,6 @@ class Raster:
 
     def signature(self) -> list[object]:
         """All that decides its heights. Moving its folder does not change this."""
-        files = [(file.path.rpartition("/")[2], file.version) for file in self.files]
+        files = [(file.name, file.version) for file in self.files]
         values = [self.nodata, self.scale, self.offset, self.units, self.vertical_crs]
         return [files, self.variable, *values]

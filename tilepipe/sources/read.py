@@ -1,7 +1,10 @@
 """Read a window of a raster as heights."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +15,15 @@ from tilepipe.core.grid import Heights, Window
 from tilepipe.errors import notice
 from tilepipe.io import gdal
 from tilepipe.io.entries import Entry, unchanged
+from tilepipe.io.extract import relative_names, whole_reader
 from tilepipe.io.gdal.mapped import copy_mapped
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, paged
-from tilepipe.sources.partial_read import can_map, can_read_early, latest_attempt, wait_for_rows
+from tilepipe.sources.partial_read import can_read_early, latest_attempt, wait_for_rows
 from tilepipe.sources.raster import Raster
-from tilepipe.sources.readers import sequential
-from tilepipe.sources.unpack import on_disk, relative_names, whole_reader
+from tilepipe.sources.readers import reader_for_driver
+from tilepipe.sources.unpack import on_disk
 
 Stored = NDArray[Any]
 
@@ -32,33 +36,35 @@ _MAX_NAMED = 5  # files, for each fill value
 
 
 def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) -> None:
-    def read(path: str) -> None:
-        driver = sequential.DRIVER if sequential.is_slow(raster.driver) else raster.driver
-        with gdal.opened(path, [driver], raster.variable) as dataset:
-            stored, hidden = _read(dataset, raster, window, out)
-        _convert(scratch, raster, stored, hidden, out)
+    """Fill `out` with a window of a raster, as heights with NaN for voids."""
+    reader = reader_for_driver(raster.driver)
+    with _gdal_path(raster, scratch) as path, gdal.explained(raster):
+        can_map = raster.needs_unpacking and reader.can_map(raster)
+        if can_map and copy_mapped(Path(path), raster.driver, raster.grid.window, window, out):
+            stored, hidden = out, None
+        else:
+            driver = reader.unpacked_driver or raster.driver
+            with gdal.opened(path, [driver], raster.variable) as dataset:
+                stored, hidden = _read(dataset, raster, window, out)
+        _to_heights(scratch, raster, stored, hidden, out)
 
-    if raster.access == "in place":
-        with unchanged(raster.files), gdal.explained(raster):
-            read(raster.files[0].path)
-    elif raster.access == "by range":
-        names = relative_names(raster.files)
-        opened: list[Entry] = []  # a window needs few of a VRT's files
 
-        def reader(entry: Entry) -> ReadAt:
-            opened.append(entry)
-            return _ranges(entry, scratch)
+@contextmanager
+def _gdal_path(raster: Raster, scratch: Scratch) -> Iterator[str]:
+    """Yield a path at which GDAL can open a raster: in scratch, on disk, or mounted."""
+    if raster.needs_unpacking:
+        with on_disk(raster, scratch) as path:
+            yield str(path)
+        return
+    names, fetched = relative_names(raster.files), list[Entry]()
 
-        with unchanged(opened), gdal.explained(raster), mounted(names, reader) as folder:
-            read(folder + next(iter(names)))
-    else:
-        with on_disk(raster, scratch) as path, gdal.explained(raster):
-            if can_map(raster) and copy_mapped(
-                path, raster.driver, raster.grid.window, window, out
-            ):
-                _convert(scratch, raster, out, None, out)
-            else:
-                read(str(path))
+    def reader(entry: Entry) -> ReadAt:
+        fetched.append(entry)
+        return _ranges(entry, scratch)
+
+    # A window needs few of a remote VRT's files, and to check each costs a request.
+    with unchanged(lambda: fetched or raster.files), mounted(names, reader) as folder:
+        yield folder + next(iter(names))
 
 
 def read_early(
@@ -72,7 +78,7 @@ def read_early(
             and latest_attempt(raster, scratch).name == attempt
         ):
             attempts.add(attempt)
-            _convert(scratch, raster, out, None, out)
+            _to_heights(scratch, raster, out, None, out)
             return
     read_window(scratch, raster, window, out)
 
@@ -97,7 +103,7 @@ def _read(
     return out if direct else stored, hidden
 
 
-def _convert(
+def _to_heights(
     scratch: Scratch, raster: Raster, stored: Stored, hidden: NDArray[np.bool_] | None, out: Heights
 ) -> None:
     """Fill `out` with heights, and warn of stored values that look like undeclared fills."""

@@ -17,7 +17,7 @@ from functools import cache
 
 from rasterio.env import GDALVersion
 
-from tilepipe.io.entries import Entry
+from tilepipe.io.entries import Entry, is_on_disk
 from tilepipe.io.gdal.library import libgdal
 from tilepipe.io.streams import ReadAt, SeekableFile
 
@@ -51,7 +51,14 @@ _installing = threading.Lock()
 
 @contextmanager
 def mounted(entries: Mapping[str, Entry], reader: Callable[[Entry], ReadAt]) -> Iterator[str]:
-    """A GDAL folder that holds `entries` by name. It ends in a slash."""
+    """Yield a folder, ending in a slash, in which GDAL finds `entries` by their names.
+
+    Files on disk are left for GDAL to read by itself, so for them it is their own folder.
+    """
+    if all(map(is_on_disk, entries.values())):
+        name, entry = next(iter(entries.items()))
+        yield entry.path.removesuffix(name)
+        return
     with _installing:
         _install()
     token = str(next(_numbers))

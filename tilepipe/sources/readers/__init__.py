@@ -1,1 +1,20 @@
-"""There is one reader here for each kind of source file."""
+"""There is one reader here for each kind of source file. `base.Reader` says what they do."""
+
+from tilepipe.io.entries import Entry
+from tilepipe.sources.header_reader import HeaderReader
+from tilepipe.sources.readers import arcgrid, geotiff, netcdf, raw, sequential, text, vrt
+from tilepipe.sources.readers.base import PlainReader, Reader
+
+_READERS: tuple[Reader, ...] = (
+    *(netcdf.NetCdfReader(), vrt.VrtReader(), arcgrid.ArcGridReader(), geotiff.GeoTiffReader()),
+    *(raw.RawReader(), sequential.SequentialReader(), sequential.DtedReader()),
+    *(text.AsciiGridReader(), text.XyzReader()),
+)
+
+
+def reader_for_file(entry: Entry, headers: HeaderReader) -> Reader:
+    return next((it for it in _READERS if it.claims(entry, headers)), PlainReader())
+
+
+def reader_for_driver(driver: str) -> Reader:
+    return next((it for it in _READERS if driver in it.drivers), PlainReader())

@@ -1,19 +1,49 @@
 """NetCDF: which variable holds the heights, and how long the file should be."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import BinaryIO
 
 from tilepipe.errors import TilepipeError
+from tilepipe.io import gdal
 from tilepipe.io.entries import Entry
+from tilepipe.io.streams import require_length
+from tilepipe.sources.header_reader import Header, HeaderReader, Siblings
+from tilepipe.sources.readers.base import Reader
+from tilepipe.sources.rules import rule_for
 
-MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+_MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 
 _HEIGHT_NAMES = {"z", "elevation", "elev", "height", "altitude", "topo", "topography", "dem"}
 _TYPE_BYTES = (0, 1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8)
 
 
-def choose_variable(entry: Entry, subdatasets: list[str], pattern: str) -> str:
+class NetCdfReader(Reader):
+    def claims(self, entry: Entry, headers: HeaderReader) -> bool:
+        rule = rule_for(entry.name)
+        if rule.role == "unknown":  # this read also tells an unreadable file from a strange one
+            return headers.reader(entry)(0, 4) in _MAGICS
+        return rule.drivers == ("netCDF",) or entry.path.lower().endswith(".nc")
+
+    @contextmanager
+    def open_header(
+        self, entry: Entry, headers: HeaderReader, siblings: Siblings, variable: str
+    ) -> Iterator[Header]:
+        with headers.local_path(entry) as path:  # its library hangs on a virtual file
+            with gdal.opened(path, ["netCDF"]) as dataset, Path(path).open("rb") as file:
+                require_length(entry, _classic_length(file))
+                if not dataset.subdatasets:
+                    yield Header(dataset, [entry])
+                    return
+                variable = _choose_variable(entry, dataset.subdatasets, variable)
+            with gdal.opened(path, ["netCDF"], variable) as dataset:
+                yield Header(dataset, [entry], variable)
+
+
+def _choose_variable(entry: Entry, subdatasets: list[str], pattern: str) -> str:
     names = [each.rpartition(":")[2] for each in subdatasets]
     if pattern:
         chosen = [name for name in names if fnmatchcase(name.lower().lstrip("/"), pattern.lower())]
@@ -27,9 +57,9 @@ def choose_variable(entry: Entry, subdatasets: list[str], pattern: str) -> str:
     return chosen[0]
 
 
-def classic_length(file: BinaryIO) -> int:
+def _classic_length(file: BinaryIO) -> int:
     """Where its variables end. The library reads zeros past the end of a classic file."""
-    if (magic := file.read(4)) not in MAGICS[:3]:
+    if (magic := file.read(4)) not in _MAGICS[:3]:
         return 0
     wide = 8 if magic[3] == 5 else 4
 

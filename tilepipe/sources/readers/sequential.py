@@ -1,48 +1,55 @@
-"""Decode once the formats that can only be read from their start, or column by column."""
+"""Formats that can only be read from their start, or column by column. Each is decoded once."""
 
-import threading
-from contextlib import nullcontext
+from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import rasterio
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from tilepipe.core.grid import Heights
 from tilepipe.io import gdal
+from tilepipe.sources.header_reader import Header
 from tilepipe.sources.raster import Raster
-from tilepipe.sources.readers import text
+from tilepipe.sources.readers.base import Reader
 
-DRIVER = "GTiff"  # of what they are decoded to
+Strips = Iterator[tuple[Window, Heights]]
 
-_SLOW = ("AAIGrid", "GRASSASCIIGrid", "GSAG", "XYZ", "USGSDEM", "DTED")
 _STRIP_PIXELS = 16 << 20
-_one_xyz = threading.Lock()  # GDAL keeps the points of one column-ordered file for all threads
 
 
-def is_slow(driver: str) -> bool:
-    return driver in _SLOW
+class SequentialReader(Reader):
+    drivers: ClassVar[tuple[str, ...]] = "GRASSASCIIGrid", "GSAG", "USGSDEM"
+    unpacked_driver = "GTiff"
 
+    def needs_unpacking(self, header: Header) -> bool:
+        return True
 
-def in_place(raster: Raster, path: Path) -> None:
-    """Replace the file at `path` with a plain TIFF of the same stored values."""
-    decoded, is_xyz = path.with_name(f"{path.name}.decoded"), raster.driver == "XYZ"
-    with (
-        _one_xyz if is_xyz else nullcontext(),
-        gdal.explained(raster),
-        gdal.opened(str(path), [raster.driver]) as dataset,
-    ):
-        voids = text.asc_voids(raster, path) if raster.driver == "AAIGrid" else np.empty(0, int)
-        height, width = dataset.shape
-        rows = height if is_xyz else max(_STRIP_PIXELS // width, 1)
-        with rasterio.open(decoded, "w", DRIVER, width, height, 1, dtype="float32") as plain:
-            for top in range(0, height, rows):
-                strip = Window(0, top, width, min(rows, height - top))
-                values = dataset.read(1, window=strip, out_dtype=np.float32)
-                first, last = np.searchsorted(voids, [top * width, (top + rows) * width])
-                values.flat[voids[first:last] - top * width] = np.nan
-                if is_xyz:
-                    text.void_missing_points(raster, path, values, dataset.nodata)
+    def decode(self, raster: Raster, path: Path) -> None:
+        """Replace the file with a plain TIFF of the same stored values."""
+        decoded, (height, width) = path.with_name(f"{path.name}.decoded"), raster.grid.window.shape
+        with (
+            gdal.explained(raster),
+            gdal.opened(str(path), [raster.driver]) as dataset,
+            rasterio.open(decoded, "w", "GTiff", width, height, 1, dtype="float32") as plain,
+        ):
+            for strip, values in self.strips(raster, path, dataset):
                 plain.write(values, 1, window=strip)
                 if raster.masked:
                     plain.write_mask(dataset.read_masks(1, window=strip), window=strip)
-    decoded.replace(path)
+        decoded.replace(path)
+
+    def strips(self, raster: Raster, path: Path, dataset: DatasetReader) -> Strips:
+        rows = max(_STRIP_PIXELS // dataset.width, 1)
+        for top in range(0, dataset.height, rows):
+            strip = Window(0, top, dataset.width, min(rows, dataset.height - top))
+            yield strip, dataset.read(1, window=strip, out_dtype=np.float32)
+
+
+class DtedReader(SequentialReader):
+    drivers = ("DTED",)
+
+    def vertical_crs(self, dataset: DatasetReader) -> str | None:
+        return "EPSG:5773" if dataset.tags().get("DTED_VerticalDatum") == "E96" else None

@@ -1,15 +1,22 @@
-"""GDAL reads as 0 whatever a text grid garbles or omits. These checks catch that."""
+"""ASCII grids and XYZ files. GDAL reads what they garble or omit as 0, so they are checked."""
 
 import re
+import threading
 from array import array
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
 
 from tilepipe.core.grid import Heights
 from tilepipe.errors import TilepipeError
+from tilepipe.io.entries import Entry
+from tilepipe.sources.header_reader import Header, HeaderReader
 from tilepipe.sources.raster import Raster
+from tilepipe.sources.readers.sequential import SequentialReader, Strips
+from tilepipe.sources.rules import XYZ_SUFFIXES
 
 _KEYWORD = re.compile(rb"\s*(?!nan|null|inf)[a-z_]+\s+\S+\s*$", re.IGNORECASE)
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -21,7 +28,46 @@ _POINT = re.compile(
 )
 
 
-def asc_voids(raster: Raster, path: Path) -> NDArray[np.int64]:
+class AsciiGridReader(SequentialReader):
+    drivers = ("AAIGrid",)
+
+    def strips(self, raster: Raster, path: Path, dataset: DatasetReader) -> Strips:
+        voids = _asc_voids(raster, path)
+        for strip, values in super().strips(raster, path, dataset):
+            start = strip.row_off * dataset.width
+            first, last = np.searchsorted(voids, [start, start + values.size])
+            values.flat[voids[first:last] - start] = np.nan
+            yield strip, values
+
+
+class XyzReader(SequentialReader):
+    drivers = ("XYZ",)
+    remedy = (
+        "After at most one line of titles, each must be plain numbers x y z, on a regular grid. "
+        "Sort its points into rows (`sort -k2,2n -k1,1n`) if some are missing."
+    )
+    _one_at_a_time = threading.Lock()  # GDAL keeps one file's points for all threads
+
+    def claims(self, entry: Entry, headers: HeaderReader) -> bool:
+        return entry.path.lower().endswith(XYZ_SUFFIXES)
+
+    def check(self, header: Header, headers: HeaderReader) -> None:
+        headers.has_scanned = True  # GDAL has read every line to find the grid
+
+    def nodata(self, dataset: DatasetReader) -> None:
+        """What the driver calls nodata is its own filling of gaps, which `strips` makes void."""
+
+    def decode(self, raster: Raster, path: Path) -> None:
+        with self._one_at_a_time:
+            super().decode(raster, path)
+
+    def strips(self, raster: Raster, path: Path, dataset: DatasetReader) -> Strips:
+        values = dataset.read(1, out_dtype=np.float32)
+        _void_missing_points(raster, path, values, dataset.nodata)
+        yield Window(0, 0, dataset.width, dataset.height), values
+
+
+def _asc_voids(raster: Raster, path: Path) -> NDArray[np.int64]:
     """The cells spelled as not a number, in order. There must be one value for each cell."""
     count, voids = 0, array("q")
     with path.open(encoding="latin-1") as file:
@@ -43,7 +89,7 @@ def asc_voids(raster: Raster, path: Path) -> NDArray[np.int64]:
     return np.array(voids, np.int64)
 
 
-def void_missing_points(raster: Raster, path: Path, values: Heights, fill: float | None) -> None:
+def _void_missing_points(raster: Raster, path: Path, values: Heights, fill: float | None) -> None:
     """An XYZ file may leave points out. GDAL does not always notice, and they become 0."""
     points = 0
     with path.open(encoding="latin-1") as file:

@@ -1,19 +1,71 @@
-"""The files that a VRT draws on."""
+"""GDAL's virtual raster, and the files that it draws on."""
 
 import posixpath
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-from tilepipe.errors import TilepipeError
-from tilepipe.io.entries import Entry, is_on_disk
-from tilepipe.io.streams import damaged
+from tilepipe.errors import TilepipeError, notice
+from tilepipe.io.entries import Entry, has_ranges, is_on_disk
+from tilepipe.io.streams import damaged, require_length
+from tilepipe.sources.header_reader import Header, HeaderReader, Siblings, with_ending
+from tilepipe.sources.readers.base import Reader
+from tilepipe.sources.readers.netcdf import NetCdfReader
+from tilepipe.sources.readers.raw import RawReader
 
+_MAX_DEPTH = 8
 _SAMPLE_BYTES = {"Byte": 1, "Int8": 1, "Int16": 2, "UInt16": 2, "Float64": 8}
 
 
 class Vrt(NamedTuple):
     needs: dict[str, int]  # by path, the bytes that it reads raw from each file, or 0
     resamples: bool
+
+
+class VrtReader(Reader):
+    drivers = ("VRT",)
+
+    def claims(self, entry: Entry, headers: HeaderReader) -> bool:
+        return is_vrt(entry)
+
+    def open_header(
+        self, entry: Entry, headers: HeaderReader, siblings: Siblings, variable: str
+    ) -> AbstractContextManager[Header]:
+        files = headers.with_sidecars(entry, siblings)
+        return headers.opened(files, _drawn_on(entry, headers, siblings))
+
+    def needs_unpacking(self, header: Header) -> bool:
+        return not has_ranges(header.files)
+
+
+def _drawn_on(
+    entry: Entry, headers: HeaderReader, siblings: Siblings, depth: int = 0
+) -> list[Entry]:
+    """List a VRT's files and their sidecars. GDAL would miss one only when it came to read it."""
+    if depth > _MAX_DEPTH:
+        raise damaged(entry, f"it draws on itself, or on VRTs over {_MAX_DEPTH} deep")
+    needs, resamples = parse(entry, headers.whole(entry))
+    if resamples:
+        notice(
+            f"{entry}: it resamples its rasters, so they are resampled twice. "
+            "List them in `sources` instead, and each is read on its own grid."
+        )
+    found: list[Entry] = []
+    for path, length in needs.items():
+        if not (part := next((it for it in siblings(path) if it.path == path), None)):
+            raise TilepipeError(f"{entry}: it draws on {path}, which is missing. Restore it.")
+        files = headers.with_sidecars(part, siblings)
+        require_length(part, length)
+        if is_vrt(part):
+            files += _drawn_on(part, headers, siblings, depth + 1)
+        elif NetCdfReader().claims(part, headers):
+            raise TilepipeError(f"{entry}: it draws on NetCDF. List {part} in `sources`.")
+        elif not length and with_ending(files, ".hdr"):
+            with headers.opened(files) as header:
+                if header.dataset.driver in RawReader.drivers:
+                    RawReader().check(header, headers)
+        found += files
+    return found
 
 
 def is_vrt(entry: Entry) -> bool:
