@@ -37,7 +37,7 @@ def continent(folder, source):
             tiles["level"], tiles["row"], tiles["col"], tiles["size"] = level, rows, cols, 600_000
         parts = np.array_split(np.concatenate(levels), 241**2)
         recipes = list(
-            writer.file_layouts(TileIndex([(str(n), p) for n, p in enumerate(parts)]), "f")
+            writer.file_layouts(TileIndex([(str(n), p) for n, p in enumerate(parts)], None), "f")
         )
         print(
             f"{output.path.rpartition('/')[2]}: {len(recipes)} files planned in "

@@ -8,7 +8,7 @@ from tests.support.jobs import command, job, run
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe.cli.commands.preview import preview
 from tilepipe.errors import Refused
-from tilepipe.explain.thumbnail import read_thumbnail
+from tilepipe.explain.relief import read_thumbnail
 from tilepipe.io.location import Location
 
 NAMES = "dem.tif", "dem.zarr", "sheets.tif"

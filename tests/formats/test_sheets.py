@@ -8,7 +8,6 @@ from rio_cogeo.cogeo import cog_validate
 from tests.support.jobs import job, run
 from tests.support.kills import S3, Disk, visible
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
-from tilepipe.commit import destination_checks
 from tilepipe.errors import Refused
 
 SHEETS = {"path": "out/dem.tif", "sheet_size": 1024}
@@ -61,7 +60,7 @@ def test_overwrite_replaces_sheets_but_no_stranger_among_them(tmp_path, sources)
 
 
 def test_a_cog_too_large_for_s3_is_refused(tmp_path, sources, bucket, monkeypatch):
-    monkeypatch.setattr(destination_checks, "_SMALL_FILE", 0)
+    monkeypatch.setattr("tilepipe.formats.cog.writer._SMALL_FILE", 0)
     monkeypatch.setattr("tilepipe.io.s3._MAX_OBJECT_BYTES", 6 << 20)
     with pytest.raises(Refused, match=r"dem\.tif: one COG could take .*sheet_size.*Zarr"):
         run(tmp_path, job(sources, [bucket.entry("dem.tif")], crs=32632))

@@ -6,15 +6,10 @@ from collections.abc import Iterable
 
 from tilepipe.commit.staging import Staging
 from tilepipe.errors import Refused
-from tilepipe.formats.cog.sheets import SheetWriter, is_sheet_set
-from tilepipe.formats.cog.writer import CogWriter
-from tilepipe.formats.writer import Writer
-from tilepipe.formats.zarr.writer import ZarrWriter
+from tilepipe.formats.registry import all_formats
 from tilepipe.io.location import Location
 
-MARKERS = frozenset((*ZarrWriter.markers, *SheetWriter.markers))
 _PUBLISHING = "publishing"  # in staging: the files at the output's path that a run may delete
-_SMALL_FILE = 1 << 31  # any disk holds one
 
 
 def refuse_if_source(output: Location, sources: Iterable[Location]) -> None:
@@ -27,19 +22,6 @@ def refuse_if_source(output: Location, sources: Iterable[Location]) -> None:
             )
 
 
-def refuse_if_too_large(writer: Writer, pixels: int) -> None:
-    """`pixels` are those that a source may cover."""
-    cog = writer.largest_sheet if isinstance(writer, SheetWriter) else writer
-    if not isinstance(cog, CogWriter):
-        return
-    size = cog.size_uncompressed(pixels)
-    if size > _SMALL_FILE and not writer.location.can_hold(size):
-        raise Refused(
-            f"{writer.location}: one COG could take {size / 1e9:,.0f} GB, more than a file there "
-            "can hold. Give it a `sheet_size`, such as 16384, or write Zarr."
-        )
-
-
 def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
     """Returns, on S3, the files below the output's path, all of which may be deleted."""
     is_file = output.stat() is not None
@@ -47,7 +29,7 @@ def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
     on_disk = output.is_local
     names = set(output.files(recursive=not on_disk))
     is_folder = not is_file and os.path.lexists(output.path) if on_disk else bool(names)
-    whole = bool(names & set(ZarrWriter.markers)) or is_sheet_set(names)
+    whole = any(each.is_output_folder(names) for each in all_formats().values())
     if is_folder and not whole:
         strangers = sorted(names - being_published(output))
         if strangers or on_disk:

@@ -104,7 +104,9 @@ class Ledger:
         ]
 
     def index(self) -> TileIndex:
-        return TileIndex([(part.blob, part.tiles) for part in self._parts.values()])
+        return TileIndex(
+            [(part.blob, part.tiles) for part in self._parts.values()], self.staging.read
+        )
 
     def close(self) -> None:
         """Finish writing the journal."""

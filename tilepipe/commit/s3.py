@@ -15,8 +15,9 @@ from typing import cast
 
 from tilepipe.commit.assemble import Copy, RunCopies, Upload, UploadPart, copy_here, split_segments
 from tilepipe.commit.claim import Claim
-from tilepipe.commit.destination_checks import MARKERS, being_published, record_publishing
+from tilepipe.commit.destination_checks import being_published, record_publishing
 from tilepipe.errors import TilepipeError
+from tilepipe.formats.registry import all_formats
 from tilepipe.formats.writer import FileLayout
 from tilepipe.io.location import Location
 from tilepipe.io.s3 import S3Store
@@ -121,4 +122,4 @@ def _open_uploads(file: Location) -> list[str]:
 
 
 def _is_marker(name: str) -> bool:
-    return name.rpartition("/")[2] in MARKERS
+    return any(name.rpartition("/")[2] in each.markers for each in all_formats().values())

@@ -6,17 +6,14 @@ from typing import Annotated, Final, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tilepipe.config import values as v
+from tilepipe.config.formats import FORMATS
 from tilepipe.config.section import Section, wrong_key
 
 DEFAULT_TILE_SIZE: Final = 512
 STEPS_A_METRE = {"terrarium": 256, "mapbox": 10}
 
-_FORMATS = {".tif": "cog", ".tiff": "cog", ".zarr": "zarr", ".pmtiles": "pmtiles"}
-_COMPRESSIONS = {
-    "cog": ("deflate", "zstd", "lzw", "none"),
-    "zarr": ("zstd", "none"),
-    "pmtiles": ("none",),
-}
+_BY_SUFFIX = {suffix: name for name, info in FORMATS.items() for suffix in info.suffixes}
+_COMPRESSIONS = {name: None for info in FORMATS.values() for name in info.compressions}
 _PMTILES_KEYS = {"encoding", "image", "tile_size", "min_zoom", "precision", "fill", "attribution"}
 
 
@@ -26,8 +23,8 @@ def _unquoted(value: object) -> object:
 
 class Output(Section):
     path: v.Place
-    format: Annotated[Literal["cog", "zarr", "pmtiles"], v.AnyCase] | None = None
-    compression: Annotated[Literal["deflate", "zstd", "lzw", "none"], v.AnyCase] | None = None
+    format: Annotated[Literal[*FORMATS], v.AnyCase] | None = None  # type: ignore[valid-type]
+    compression: Annotated[Literal[*_COMPRESSIONS], v.AnyCase] | None = None  # type: ignore[valid-type]
     overviews: bool = True
     sheet_size: v.Count | None = None
     encoding: Annotated[Literal["terrarium", "mapbox"], v.AnyCase] = "terrarium"
@@ -41,11 +38,15 @@ class Output(Section):
 
     @property
     def stored_format(self) -> str:
-        return self.format or _FORMATS.get(PurePosixPath(self.path).suffix.lower(), "")
+        return self.format or _BY_SUFFIX.get(PurePosixPath(self.path).suffix.lower(), "")
 
     @property
     def stored_compression(self) -> str:
-        return self.compression or _COMPRESSIONS[self.stored_format][0]
+        return self.compression or FORMATS[self.stored_format].compressions[0]
+
+    @property
+    def is_web_tiles(self) -> bool:
+        return FORMATS[self.stored_format].is_web_tiles
 
     @model_validator(mode="after")
     def _can_be_written(self) -> Self:
@@ -54,10 +55,10 @@ class Output(Section):
         if self.path.startswith("s3://") and "/" not in self.path.removeprefix("s3://").strip("/"):
             raise wrong_key("path", "names only a bucket. Use s3://BUCKET/NAME")
         if not self.stored_format:
-            suffixes = ", ".join(_FORMATS)
+            suffixes = ", ".join(_BY_SUFFIX)
             message = f"cannot tell the format of {self.path}. End it in {suffixes} or set `format`"
             raise wrong_key("path", message)
-        if self.stored_compression not in (allowed := _COMPRESSIONS[self.stored_format]):
+        if self.stored_compression not in (allowed := FORMATS[self.stored_format].compressions):
             message = f"{self.stored_format} takes {' or '.join(allowed)}, not {self.compression}"
             raise wrong_key("compression", message)
         if self.sheet_size and (self.stored_format != "cog" or self.sheet_size % 512):
@@ -66,7 +67,7 @@ class Output(Section):
 
     @model_validator(mode="after")
     def _tiles_can_be_made(self) -> Self:
-        if self.stored_format != "pmtiles" and (keys := self.model_fields_set & _PMTILES_KEYS):
+        if not self.is_web_tiles and (keys := self.model_fields_set & _PMTILES_KEYS):
             raise wrong_key(min(keys), "is for PMTiles outputs. Leave it out")
         if self.min_zoom is not None and not self.overviews:
             raise wrong_key("min_zoom", "asks for lower zooms. Leave out `overviews: false`")

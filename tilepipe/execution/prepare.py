@@ -6,11 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from tilepipe.commit.claim import Claim
-from tilepipe.commit.destination_checks import (
-    refuse_if_source,
-    refuse_if_taken,
-    refuse_if_too_large,
-)
+from tilepipe.commit.destination_checks import refuse_if_source, refuse_if_taken
 from tilepipe.commit.disk import DiskClaim
 from tilepipe.commit.ledger import Ledger
 from tilepipe.commit.previous_outputs import previous_output_files
@@ -111,8 +107,7 @@ def check_output(writer: Writer, job: PreparedJob, overwrite: bool) -> None:
     unfinished = writer.finished_fingerprint() != job.plan.output_fingerprint(writer.signature())
     job.outputs[str(writer.location)] = unfinished
     if unfinished:
-        writer.check()
-        refuse_if_too_large(writer, sum(map(job.plan.pixels, job.plan.chunks)))
+        writer.check(sum(map(job.plan.pixels, job.plan.chunks)))
         refuse_if_taken(writer.location, overwrite)
 
 

@@ -1,6 +1,5 @@
 """What a job will cost, from headers alone. benchmarks/estimates.py holds these against runs."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -10,20 +9,16 @@ import numpy as np
 from tilepipe.cluster.workers.processes import local_workers
 from tilepipe.cluster.workers.sizing import worker_size
 from tilepipe.config import Config, Output
-from tilepipe.config.output import STEPS_A_METRE
 from tilepipe.core.grid import Window
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.devices.discover import might_have_device
 from tilepipe.explain.cover import pixels_over
+from tilepipe.formats.registry import all_formats
 from tilepipe.io.entries import Entry, Member
 from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.chunk import WINDOW_PIXELS
 
-# Bytes for a pixel of hilly ground, as floats and as whole metres.
-_PACKED = {"deflate": (2.0, 0.6), "zstd": (2.0, 0.6), "lzw": (2.8, 0.7)}
-_PACKED_IN_ZARR = 3.0, 0.9  # it has no predictor
-_FINEST_TERRAIN_TILE = 1.5  # bytes a pixel, at 1/256 m; each doubling of the step saves a bit
 _PROCESS_BYTES = 350 << 20  # the libraries
 _DRIVER_BYTES = 400 << 20
 
@@ -47,16 +42,7 @@ def covered_pixels(plan: Plan) -> int:
 
 
 def output_bytes(output: Output, spec: OutputSpec, pixels: int) -> int:
-    is_whole = spec.dtype != "float32"
-    if output.stored_format == "pmtiles":
-        step = max(output.precision or 1 / STEPS_A_METRE[output.encoding], is_whole)
-        each = max(_FINEST_TERRAIN_TILE - math.log2(256 * step) / 8, 0.25)
-    elif output.stored_compression == "none":
-        each = np.dtype(spec.dtype).itemsize
-    elif output.stored_format == "zarr":
-        each = _PACKED_IN_ZARR[is_whole]
-    else:
-        each = _PACKED[output.stored_compression][is_whole]
+    each = all_formats()[output.stored_format].bytes_per_pixel(output, spec)
     return round(pixels * each * (4 / 3 if output.overviews else 1))
 
 

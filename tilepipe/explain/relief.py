@@ -6,9 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tilepipe.commit.staging import Staging
 from tilepipe.core.grid import Floats, Grid, Heights
+from tilepipe.errors import TilepipeError
 from tilepipe.explain.figure import INK, KEY_HEIGHT, Figure, fitted
-from tilepipe.explain.thumbnail import Thumbnail
+from tilepipe.formats.registry import all_formats
+from tilepipe.formats.thumbnail import Thumbnail
+from tilepipe.io.location import Location
 from tilepipe.planning.crs import horizontal, name_of
 
 _LAND = (
@@ -19,6 +23,16 @@ _SEA = (24, 52, 110), (64, 120, 180), (170, 210, 235)
 _SEA_SHARE = 0.05  # of the range; less than this below zero is a polder, or a filter's ringing
 _CHECKS = np.array([(226, 226, 232), (203, 203, 212)], np.uint8)
 _STEEP = 0.8  # the slope that the steepest twentieth of the ground is drawn with
+
+
+def read_thumbnail(output: Location, side: int) -> Thumbnail:
+    """Read an output with at least `side` pixels along its longer side, if it has so many."""
+    for format_ in reversed(all_formats().values()):  # COG is last, since it takes any file
+        if thumbnail := format_.thumbnail(output, side):
+            return thumbnail
+    if Staging.beside(output).exists():
+        raise TilepipeError(f"{output}: it is unfinished. Run its job to the end first.")
+    raise TilepipeError(f"{output}: no GeoTIFF or Zarr store is there. Check the path.")
 
 
 def shaded_relief(seen: Thumbnail, title: str, side: int) -> Image.Image:

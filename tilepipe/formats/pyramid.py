@@ -27,7 +27,7 @@ class Pyramid:
     depth: int  # levels, the full resolution among them
 
     @classmethod
-    def down_to_one_tile(cls, extent: Window, tile_size: int, overviews: bool) -> "Pyramid":
+    def down_to_one_tile(cls, extent: Window, overviews: bool, tile_size: int = 512) -> "Pyramid":
         tiles = max(extent.coarsened(tile_size).shape)
         return cls(extent, tile_size, 1 + overviews * (tiles - 1).bit_length())
 

@@ -1,6 +1,6 @@
 """What a format must provide. The planner, the graph and the stores know no more of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -29,6 +29,7 @@ class Span(NamedTuple):
 
 
 Segment = bytes | Span
+ReadSpans = Callable[[Sequence[Span]], Iterator[memoryview]]
 
 
 def segment_size(segment: Segment) -> int:
@@ -46,7 +47,8 @@ class FileLayout(NamedTuple):
 class TileIndex:
     """Every tile that is not wholly void, by level, row and column."""
 
-    def __init__(self, parts: Sequence[tuple[str, Tiles]]) -> None:
+    def __init__(self, parts: Sequence[tuple[str, Tiles]], read: ReadSpans) -> None:
+        self.read = read  # for a format whose layout depends on the bytes of its tiles
         self._blobs = [blob for blob, _ in parts]
         tiles = np.concatenate([np.empty(0, TILE), *(tiles for _, tiles in parts)])
         owners = np.repeat(np.arange(len(parts)), [len(tiles) for _, tiles in parts])
@@ -67,6 +69,15 @@ class TileIndex:
             yield Span(self._blobs[self._owners[at]], *self.tiles[at].item()[3:])
 
 
+class Palette(Protocol):
+    @property
+    def step(self) -> float:
+        """Heights are rounded to multiples of this."""
+
+    def restored(self, stored: Heights, originals: Heights) -> Heights:
+        """Undo filling, rounding and clamping, wherever they account for what was stored."""
+
+
 class Writer(Protocol):
     """A frozen value: it travels to workers with each task."""
 
@@ -77,22 +88,18 @@ class Writer(Protocol):
     def pyramid(self) -> Pyramid: ...
 
     @property
-    def markers(self) -> tuple[str, ...]:
-        """For a folder, the names of the files that make it readable. Empty for a single file."""
-
-    @property
     def codec(self) -> str:
         """The name of what `encode` does, if a back end may do it instead. Otherwise empty."""
 
     @property
-    def step(self) -> float:
-        """The heights' quantum in an encoding that has one, and then no voids. Otherwise 0."""
+    def palette(self) -> Palette | None:
+        """A format that stores heights as colours has a palette, and then holds no voids."""
 
     def signature(self) -> list[object]:
         """The settings that decide its bytes."""
 
-    def check(self) -> None:
-        """Raise if the format cannot hold this job."""
+    def check(self, pixels: int) -> None:
+        """Raise if the format cannot hold this job, in which up to `pixels` have a height."""
 
     def encode(self, tile: Heights) -> bytes:
         """A whole tile of settled heights, as it will lie in the output."""

@@ -21,7 +21,7 @@ _EDGE_ROUNDING = 0.05  # pixels by which bounds may pass a tile's edge
 
 def job_grid(config: Config, crs: str, placed: Sequence[ProjectedMosaic]) -> Grid:
     target = config.target
-    sizes = {output.tile_size for output in config.outputs if output.stored_format == "pmtiles"}
+    sizes = {output.tile_size for output in config.outputs if output.is_web_tiles}
     if not sizes and target.zoom is None:
         return target_grid(target, crs, placed)
     if len(sizes) > 1:

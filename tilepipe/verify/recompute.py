@@ -7,7 +7,6 @@ import numpy as np
 
 from tilepipe.core.grid import Heights, Window, void
 from tilepipe.core.output_spec import OutputSpec
-from tilepipe.formats.pmtiles.writer import PmtilesWriter
 from tilepipe.formats.writer import Writer
 from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.kernels.quantize import quantize
@@ -46,7 +45,7 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: Reader)
                 yield f"{int(wrong.sum()):,} pixels differ from {comparison.reference}{among}"
                 return
         # Tiles that hold no voids hide a void that tied the other way.
-        yield from _overview_faults(writer, spec, window, stored, ties if writer.step else 0)
+        yield from _overview_faults(writer, spec, window, stored, ties if writer.palette else 0)
 
     checked_by_gdal = int(np.isfinite(gdal.relief).sum())
     return Recomputed(
@@ -80,7 +79,7 @@ def _overview_faults(
 
 
 def _quantum(writer: Writer, spec: OutputSpec) -> float:
-    return writer.step + (spec.dtype != "float32")
+    return (writer.palette.step if writer.palette else 0) + (spec.dtype != "float32")
 
 
 def _read(writer: Writer, level: int, window: Window, like: Heights) -> Heights:
@@ -89,4 +88,4 @@ def _read(writer: Writer, level: int, window: Window, like: Heights) -> Heights:
     for square in window.squares(size):
         if (tile := writer.read_tile(level, square.top // size, square.left // size)) is not None:
             heights[(square & window).slices(window)] = tile[(square & window).slices(square)]
-    return writer.palette.restored(heights, like) if isinstance(writer, PmtilesWriter) else heights
+    return writer.palette.restored(heights, like) if writer.palette else heights

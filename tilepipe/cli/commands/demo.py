@@ -25,7 +25,7 @@ def main(options: Namespace) -> None:
     print(f"$ tilepipe run {shlex.quote(str(config))}", flush=True)
     run_config(config)
     outputs = load_config(config).outputs  # the user may have changed them
-    drawable = (o for o in outputs if o.stored_format != "pmtiles" and o.path.startswith("/"))
+    drawable = (o for o in outputs if not o.is_web_tiles and o.path.startswith("/"))
     if output := next(drawable, None):
         path = output.path if options.folder.is_absolute() else os.path.relpath(output.path)
         print(f"$ tilepipe preview {shlex.quote(path)}", flush=True)

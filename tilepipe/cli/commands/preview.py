@@ -30,8 +30,7 @@ def main(options: Namespace) -> None:
 
 def preview(output: str, picture: Path | None = None, side: int = _SIDE) -> None:
     from tilepipe.explain.figure import save
-    from tilepipe.explain.relief import shaded_relief
-    from tilepipe.explain.thumbnail import read_thumbnail
+    from tilepipe.explain.relief import read_thumbnail, shaded_relief
     from tilepipe.io.location import Location
 
     location = Location.given(output)

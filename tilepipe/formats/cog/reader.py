@@ -22,7 +22,7 @@ from tilepipe.io.store import Stat
 from tilepipe.kernels.quantize import from_stored
 
 FRAME = 4  # bytes before and after each tile, as the ghost area declares
-STAMP_REACH = 64 << 10
+_STAMP_REACH = 64 << 10
 _STAMP = re.compile(rb'name="TILEPIPE">1 ([0-9a-f]+) (\d{20}) (\d{20}) ')
 _TILES_AT_ONCE = 16
 
@@ -36,8 +36,8 @@ class Stamp(NamedTuple):
         return f"1 {self.fingerprint} {self.size:020} {self.header_size:020}"
 
     @classmethod
-    def find(cls, start: bytes) -> "Stamp | None":
-        found = _STAMP.search(start)
+    def read(cls, file: Location, size: int) -> "Stamp | None":
+        found = _STAMP.search(file.read(0, min(size, _STAMP_REACH)))
         return cls(found[1].decode(), int(found[2]), int(found[3])) if found else None
 
 
@@ -115,7 +115,7 @@ class CogReader:
 def _directories(location: Location, stat: Stat | None) -> list[tiff.Directory]:
     if not stat:
         raise TilepipeError(f"{location}: there is no such file.")
-    stamp = Stamp.find(location.read(0, min(stat.size, STAMP_REACH)))
+    stamp = Stamp.read(location, stat.size)
     if stamp and stamp.size != stat.size:
         raise TilepipeError(f"{location}: it has {stat.size} bytes, and should have {stamp.size}.")
     # The size itself may be what is damaged.

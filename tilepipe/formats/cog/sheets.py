@@ -1,58 +1,47 @@
-"""A COG output: one file, or with `sheet_size` a folder of them under a VRT.
+"""A COG that is cut into sheets: a folder of them under a VRT.
 
 Sheets are cut from the tiles of one pyramid, so they hold the very pixels that one file would.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 from affine import Affine
 
-from tilepipe.config import Output
 from tilepipe.core.grid import Heights, Window
-from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError, notice
 from tilepipe.formats.cog import vrt
 from tilepipe.formats.cog.writer import CogWriter
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import StoredTile, is_sealed
-from tilepipe.formats.writer import FileLayout, TileIndex, Writer
+from tilepipe.formats.writer import FileLayout, TileIndex
 from tilepipe.io.location import Location
 
-_VRT = "mosaic.vrt"
-_SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
+VRT = "mosaic.vrt"
+SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
 
 
-def cog_writer(output: Output, spec: OutputSpec, pyramid: Pyramid, location: Location) -> Writer:
-    whole = CogWriter(location, pyramid, spec, output.stored_compression)
-    if not (size := output.sheet_size):
-        return whole
+def sheet_writer(whole: CogWriter, size: int) -> "SheetWriter":
+    pyramid = whole.pyramid
     # A sheet has those levels at which its edges still fall between tiles.
     tiles = size // pyramid.tile_size
     depth = min(pyramid.depth, (tiles & -tiles).bit_length())
     if depth < pyramid.depth and tiles.bit_count() > 1:
         notice(
-            f"{location}: sheets of {size} pixels can have {depth - 1} overviews only. "
+            f"{whole.location}: sheets of {size} pixels can have {depth - 1} overviews only. "
             "For all of them, make `sheet_size` a power of two."
         )
     return SheetWriter(replace(whole, pyramid=replace(pyramid, depth=depth)), size)
-
-
-def is_sheet_set(names: Collection[str]) -> bool:
-    """Whether a folder holds sheets, and nothing else but GDAL's notes on them."""
-    plain = (name.removesuffix(".aux.xml") for name in names)
-    return _VRT in names and all(name == _VRT or _SHEET.fullmatch(name) for name in plain)
 
 
 @dataclass(frozen=True, slots=True)
 class SheetWriter:
     whole: CogWriter  # as if it were one file
     size: int
-    markers: ClassVar[tuple[str, ...]] = (_VRT,)
-    step: ClassVar[float] = 0.0
+    palette: ClassVar[None] = None
 
     @property
     def location(self) -> Location:
@@ -66,15 +55,11 @@ class SheetWriter:
     def codec(self) -> str:
         return self.whole.codec
 
-    @property
-    def largest_sheet(self) -> CogWriter:
-        return self._sheet(0, 0)
-
     def signature(self) -> list[object]:
         return [*self.whole.signature(), self.size]
 
-    def check(self) -> None:
-        self.whole.check()
+    def check(self, pixels: int) -> None:
+        replace(self._sheet(0, 0), location=self.location).check(pixels)  # the largest
 
     def encode(self, tile: Heights) -> bytes:
         return self.whole.encode(tile)
@@ -94,21 +79,21 @@ class SheetWriter:
             windows[sheet.location.name] = self._window(*place)
             yield sheet.layout(sheet.location.name, tiles, index.spans(positions), fingerprint)
         text = vrt.mosaic(self.whole.spec, self.pyramid, windows, fingerprint)
-        yield FileLayout(_VRT, len(text), [text])
+        yield FileLayout(VRT, len(text), [text])
 
     def finished_fingerprint(self) -> str | None:
         files = self.location.files(recursive=False)
-        if _VRT not in files:
+        if VRT not in files:
             return None
-        fingerprint, sheets = vrt.contents((self.location / _VRT).read())
+        fingerprint, sheets = vrt.contents((self.location / VRT).read())
         return fingerprint if files.keys() >= set(sheets) else None
 
     def stored_tiles(self) -> Iterator[StoredTile]:
-        if not is_sealed(text := (self.location / _VRT).read()):
-            raise TilepipeError(f"{self.location / _VRT}: it is not as tilepipe wrote it.")
+        if not is_sealed(text := (self.location / VRT).read()):
+            raise TilepipeError(f"{self.location / VRT}: it is not as tilepipe wrote it.")
         fingerprint, names = vrt.contents(text)
         for name in names:
-            down, across = map(int, _SHEET.findall(name)[0])
+            down, across = map(int, SHEET.findall(name)[0])
             sheet = self._sheet(down, across)
             for level, row, col, tile in sheet.stored_tiles():
                 span = self._span(level)

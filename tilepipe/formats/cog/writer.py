@@ -18,7 +18,7 @@ from tilepipe.core.grid import Heights
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
-from tilepipe.formats.cog.reader import FRAME, STAMP_REACH, CogReader, Stamp
+from tilepipe.formats.cog.reader import FRAME, CogReader, Stamp
 from tilepipe.formats.cog.tiff import Tag
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import UNSEALED, StoredTile, sealed
@@ -30,6 +30,7 @@ from tilepipe.kernels.quantize import to_stored
 _COMPRESSIONS = {"none": 1, "lzw": 5, "deflate": 8, "zstd": 50000}
 _SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3}
 _CLASSIC_LIMIT = 2**32 - 1
+_SMALL_FILE = 1 << 31  # any disk holds one
 _LAYOUT = (
     b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
     b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
@@ -43,8 +44,7 @@ class CogWriter:
     pyramid: Pyramid
     spec: OutputSpec
     compression: str
-    markers: ClassVar[tuple[str, ...]] = ()
-    step: ClassVar[float] = 0.0
+    palette: ClassVar[None] = None
 
     @property
     def codec(self) -> str:
@@ -54,7 +54,7 @@ class CogWriter:
     def signature(self) -> list[object]:
         return ["cog", self.compression, self.pyramid.depth]
 
-    def check(self) -> None:
+    def check(self, pixels: int) -> None:
         with MemoryFile(self._template("")) as memory, memory.open() as dataset:
             kept = dataset.crs and CRS(dataset.crs.to_wkt()).to_2d()
         wanted = CRS(self.spec.grid.crs).to_2d()
@@ -67,6 +67,13 @@ class CogWriter:
                 f"{self.location}: a GeoTIFF cannot record the CRS {wanted.name}. "
                 "Write Zarr, or choose another `target.crs`."
             )
+        size = min(pixels, self.pyramid.extent.pixels) * np.dtype(self.spec.dtype).itemsize
+        size = sum(size >> 2 * level for level in range(self.pyramid.depth))
+        if size > _SMALL_FILE and not self.location.can_hold(size):
+            raise TilepipeError(
+                f"{self.location}: one COG could take {size / 1e9:,.0f} GB, more than a file there "
+                "can hold. Give it a `sheet_size`, such as 16384, or write Zarr."
+            )
 
     def encode(self, tile: Heights) -> bytes:
         stored = to_stored(self.spec, tile)
@@ -78,11 +85,6 @@ class CogWriter:
         if self.compression == "zstd":
             return framed(imagecodecs.zstd_encode(predicted, level=1))
         return framed(imagecodecs.lzw_encode(predicted))
-
-    def size_uncompressed(self, pixels: int) -> int:
-        """Of the file, if only so many of its pixels are valid."""
-        size = min(pixels, self.pyramid.extent.pixels) * np.dtype(self.spec.dtype).itemsize
-        return sum(size >> 2 * level for level in range(self.pyramid.depth))
 
     def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         order = np.concatenate([index.at_level(n) for n in reversed(range(self.pyramid.depth))])
@@ -106,10 +108,8 @@ class CogWriter:
 
     def finished_fingerprint(self) -> str | None:
         stat = self.location.stat()
-        if not (stat and stat.size):
-            return None
-        stamp = Stamp.find(self.location.read(0, min(stat.size, STAMP_REACH)))
-        return stamp.fingerprint if stamp and stamp.size == stat.size else None
+        stamp = stat and Stamp.read(self.location, stat.size)
+        return stamp.fingerprint if stat and stamp and stamp.size == stat.size else None
 
     def stored_tiles(self) -> Iterator[StoredTile]:
         return self._reader().stored_tiles()

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.commit.staging import Staging
 from tilepipe.formats.pmtiles.directory import ENTRY, Entries, Integers
 from tilepipe.formats.writer import Span, TileIndex, Tiles
 
@@ -37,9 +36,7 @@ def lay_out(ids: Integers, sizes: Integers, kinds: Integers) -> Layout:
     return Layout(entries, order[stored])
 
 
-def kinds_of(
-    tiles: Tiles, remade: Mapping[int, bytes], index: TileIndex, staging: Staging
-) -> Integers:
+def kinds_of(tiles: Tiles, remade: Mapping[int, bytes], index: TileIndex) -> Integers:
     """For each tile, the position of one with the very same bytes, staged or `remade`.
 
     Among a million tiles some share a size and a CRC by chance, so those that do are read.
@@ -49,7 +46,7 @@ def kinds_of(
     kinds = np.arange(len(keys))
     seen: dict[bytes, int] = {}
     for positions, spans in _batches(index, np.flatnonzero(counts[key_of] > 1)):
-        for at, data in zip(positions, staging.read(spans), strict=True):
+        for at, data in zip(positions, index.read(spans), strict=True):
             kinds[at] = seen.setdefault(hashlib.sha256(remade.get(at, data)).digest(), at)
     return kinds
 

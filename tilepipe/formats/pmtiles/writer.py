@@ -11,11 +11,8 @@ from typing import Any, ClassVar
 import numpy as np
 from isal import isal_zlib
 
-from tilepipe.commit.staging import Staging
-from tilepipe.config import Output
 from tilepipe.core import webmap
 from tilepipe.core.grid import Heights, Window, void
-from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles import archive
@@ -33,25 +30,6 @@ from tilepipe.io.location import Location
 _FORMAT = 1  # of our own part of the metadata
 
 
-def pmtiles_writer(output: Output, spec: OutputSpec, location: Location) -> "PmtilesWriter":
-    """The planner has put the surface on whole tiles of one zoom."""
-    if spec.units not in (None, "m"):
-        raise TilepipeError(
-            f"{location}: terrain tiles hold metres, and the heights are in {spec.units}. "
-            "Set `target.units: m`."
-        )
-    zoom = round(webmap.zoom_at(spec.grid.transform.a, output.tile_size))
-    min_zoom = (output.min_zoom or 0) if output.overviews else zoom
-    if min_zoom > zoom:
-        raise TilepipeError(
-            f"{location}: its `min_zoom` of {min_zoom} is above the target's zoom, {zoom}. "
-            "Lower it, or raise `target.zoom`."
-        )
-    pyramid = Pyramid(webmap.world_pixels(spec.grid), output.tile_size, zoom - min_zoom + 1)
-    palette = Palette(output.encoding, output.precision, output.fill)
-    return PmtilesWriter(location, pyramid, zoom, palette, output.image, output.attribution)
-
-
 @dataclass(frozen=True, slots=True)
 class PmtilesWriter:
     """Across the antimeridian the pyramid's columns run on, where the world's start again."""
@@ -62,20 +40,15 @@ class PmtilesWriter:
     palette: Palette
     image: str
     attribution: str | None
-    markers: ClassVar[tuple[str, ...]] = ()
     codec: ClassVar[str] = ""
 
-    @property
-    def step(self) -> float:
-        return self.palette.step
-
     def signature(self) -> list[object]:
-        colours = [self.palette.encoding, self.step, self.palette.fill]
+        colours = [self.palette.encoding, self.palette.step, self.palette.fill]
         shape = [self.pyramid.tile_size, self.pyramid.depth]
         return ["pmtiles", *colours, *shape, self.image, self.attribution]
 
-    def check(self) -> None:
-        """`pmtiles_writer` has refused all that cannot be held."""
+    def check(self, pixels: int) -> None:
+        """`PmtilesFormat.writer` has refused all that cannot be held."""
 
     def encode(self, tile: Heights) -> bytes:
         return encode_image(self.palette.colours(tile), self.image)
@@ -86,16 +59,16 @@ class PmtilesWriter:
                 f"{self.location}: every pixel of the target is void, and a PMTiles archive cannot "
                 "be empty. Check `target.bounds` and the sources' `nodata`, or raise `target.zoom`."
             )
-        staging, tiles, ids = Staging.beside(self.location), index.tiles.copy(), self._ids(index)
+        tiles, ids = index.tiles.copy(), self._ids(index)
         _, kept = np.unique(ids, return_index=True)
         remade = {}
         for second in np.setdiff1d(np.arange(len(ids)), kept):
             first = int(np.argmax(ids == ids[second]))
-            west, east = map(bytes, staging.read(list(index.spans([first, second]))))
+            west, east = map(bytes, index.read(list(index.spans([first, second]))))
             remade[first] = data = self._joined(west, east, int(tiles["level"][first]))
             tiles["size"][first], tiles["crc"][first] = len(data), isal_zlib.crc32(data)
 
-        kinds = kinds_of(tiles, remade, index, staging)
+        kinds = kinds_of(tiles, remade, index)
         layout = lay_out(ids[kept], tiles["size"][kept].astype(np.int64), kinds[kept])
         stored = kept[layout.contents]
         front = self._front(layout, tiles[stored], fingerprint)

@@ -28,7 +28,7 @@ from tilepipe.kernels.quantize import from_stored, to_stored
 _SHARD_TILES = 4  # a side
 _ABSENT = 2**64 - 1
 _INDEX_SIZE = 16 * _SHARD_TILES**2 + 4
-_ROOT = "zarr.json"
+ROOT = "zarr.json"
 _SHARD = re.compile(r"\d+/elevation/c/\d+/\d+")
 
 
@@ -39,13 +39,12 @@ class ZarrWriter:
     spec: OutputSpec
     compression: str
     codec: ClassVar[str] = ""
-    step: ClassVar[float] = 0.0
-    markers: ClassVar[tuple[str, ...]] = ("zarr.json", ".zgroup", ".zarray", ".zmetadata")
+    palette: ClassVar[None] = None
 
     def signature(self) -> list[object]:
         return ["zarr", self.compression, self.pyramid.depth]
 
-    def check(self) -> None:
+    def check(self, pixels: int) -> None:
         """Zarr holds any grid, in any CRS."""
 
     def encode(self, tile: Heights) -> bytes:
@@ -79,15 +78,15 @@ class ZarrWriter:
         stamp = {"format": 1, "fingerprint": fingerprint, "seal": UNSEALED, "shards": manifest}
         shard_size = _SHARD_TILES * self.pyramid.tile_size
         files = metadata_files(self.spec, self.pyramid, shard_size, self.compression, stamp)
-        for name, data in (files | {_ROOT: sealed(files[_ROOT])}).items():
+        for name, data in (files | {ROOT: sealed(files[ROOT])}).items():
             yield FileLayout(name, len(data), [data])
 
     def finished_fingerprint(self) -> str | None:
         files = self.location.files()
-        if _ROOT not in files:
+        if ROOT not in files:
             return None
         try:
-            stamp = _stamp((self.location / _ROOT).read())
+            stamp = _stamp((self.location / ROOT).read())
             shards = (_shard_name(*shard) for shard in self._listed_shards(stamp))
             whole = all(name in files for name in chain(stamp["files"], shards))
         except (ValueError, KeyError, TypeError, zlib.error):  # another program's, or another job's
@@ -96,10 +95,10 @@ class ZarrWriter:
 
     def stored_tiles(self) -> Iterator[StoredTile]:
         files = self.location.files()
-        if _ROOT not in files:
+        if ROOT not in files:
             raise TilepipeError(f"{self.location}: there is no Zarr store here.")
-        if not is_sealed(root := (self.location / _ROOT).read()):
-            raise TilepipeError(f"{self.location / _ROOT}: it is not as tilepipe wrote it.")
+        if not is_sealed(root := (self.location / ROOT).read()):
+            raise TilepipeError(f"{self.location / ROOT}: it is not as tilepipe wrote it.")
         stamp = _stamp(root)
         for name, crc in stamp["files"].items():
             if name not in files or zlib.crc32((self.location / name).read()) != crc:

@@ -30,7 +30,7 @@ class Reader(Protocol):
 
     def check(self, header: Header, headers: HeaderReader) -> None:
         """Raise at damage that GDAL would not notice."""
-        return None
+        return
 
     def nodata(self, dataset: DatasetReader) -> float | None:
         return None if dataset.nodata is None else float(dataset.nodata)
@@ -49,7 +49,7 @@ class Reader(Protocol):
 
     def decode(self, raster: Raster, path: Path) -> None:
         """Change the file in scratch, once, into a form that is quick to read by window."""
-        return None
+        return
 
     def can_map(self, raster: Raster) -> bool:
         """Return whether the file in scratch can be mapped into memory as float32."""

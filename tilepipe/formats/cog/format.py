@@ -1,0 +1,79 @@
+"""COG as the registry sees it: one file, or with `sheet_size` a folder of them under a VRT."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from tilepipe.config import Output
+from tilepipe.core.grid import Grid
+from tilepipe.core.output_spec import OutputSpec
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.cog import sheets, vrt
+from tilepipe.formats.cog.reader import Stamp
+from tilepipe.formats.cog.writer import CogWriter
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.registry import Format
+from tilepipe.formats.thumbnail import Thumbnail, thumbnail_level
+from tilepipe.formats.writer import Writer
+from tilepipe.io import gdal
+from tilepipe.io.entries import File
+from tilepipe.io.gdal.mount import mounted
+from tilepipe.io.location import Location
+from tilepipe.io.store import Stat
+from tilepipe.io.streams import file_reader, paged
+
+_BYTES_PER_PIXEL = {"deflate": (2.0, 0.6), "zstd": (2.0, 0.6), "lzw": (2.8, 0.7)}  # float, integer
+
+
+class CogFormat(Format):
+    markers = (sheets.VRT,)
+
+    def writer(self, output: Output, spec: OutputSpec, location: Location) -> Writer:
+        pyramid = Pyramid.down_to_one_tile(spec.grid.window, output.overviews)
+        whole = CogWriter(location, pyramid, spec, output.stored_compression)
+        return sheets.sheet_writer(whole, output.sheet_size) if output.sheet_size else whole
+
+    def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
+        sizes = _BYTES_PER_PIXEL.get(output.stored_compression)
+        return sizes[spec.dtype != "float32"] if sizes else np.dtype(spec.dtype).itemsize
+
+    def stamped_files(self, location: Location, files: Mapping[str, Stat]) -> Iterable[str]:
+        if sheets.VRT in files:
+            fingerprint, names = vrt.contents((location / sheets.VRT).read())
+            return [sheets.VRT, *names] if fingerprint else []
+        stamp = Stamp.read(location, files[""].size) if "" in files else None
+        # GDAL copies the stamp into what it makes of a file, so the size must match too.
+        return [""] if stamp and stamp.size == files[""].size else []
+
+    def is_output_folder(self, names: Collection[str]) -> bool:
+        """It holds sheets, and nothing else but GDAL's notes on them."""
+        plain = {name.removesuffix(".aux.xml") for name in names} - {sheets.VRT}
+        return sheets.VRT in names and all(map(sheets.SHEET.fullmatch, plain))
+
+    def thumbnail(self, location: Location, side: int) -> Thumbnail | None:
+        if stat := location.stat():
+            folder, name, files = location.parent, location.name, {location.name: stat}
+        elif (location / sheets.VRT).stat():
+            folder, name, files = location, sheets.VRT, location.files(recursive=False)
+        else:
+            return None
+        entries = {each: File(folder / each, *stat) for each, stat in files.items()}
+        with mounted(entries, lambda entry: paged(file_reader(entry.outermost))) as prefix:
+            try:
+                with gdal.opened(prefix + name, ["GTiff" if stat else "VRT"]) as dataset:
+                    crs = dataset.crs.to_wkt() if dataset.crs else ""
+                    grid = Grid(crs, dataset.transform, dataset.width, dataset.height)
+                    coarsest = max(dataset.overviews(1), default=1)
+                    level = thumbnail_level(folder / name, grid, side, coarsest)
+                    shape = grid.overview(level).window.shape
+                    stored = dataset.read(1, out_shape=shape, masked=True).astype(np.float32)
+                    heights = stored.filled(np.nan) * dataset.scales[0] + dataset.offsets[0]
+                    return Thumbnail(heights, grid, dataset.units[0])
+            except gdal.GDAL_ERRORS as error:
+                raise TilepipeError(
+                    f"{folder / name}: cannot read it as a GeoTIFF: {gdal.cause(error)}. "
+                    "Name a finished output."
+                ) from error
+
+
+FORMAT = CogFormat()

@@ -1,0 +1,57 @@
+"""PMTiles as the registry sees it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from tilepipe.config import Output
+from tilepipe.config.output import STEPS_A_METRE
+from tilepipe.core import webmap
+from tilepipe.core.output_spec import OutputSpec
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.pmtiles.archive import Archive, BadArchive
+from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.writer import PmtilesWriter
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.registry import Format
+from tilepipe.formats.writer import Writer
+from tilepipe.io.location import Location
+from tilepipe.io.store import Stat
+
+
+class PmtilesFormat(Format):
+    def writer(self, output: Output, spec: OutputSpec, location: Location) -> Writer:
+        """The planner has put the surface on whole tiles of one zoom."""
+        if spec.units not in (None, "m"):
+            raise TilepipeError(
+                f"{location}: terrain tiles hold metres, and the heights are in {spec.units}. "
+                "Set `target.units: m`."
+            )
+        zoom = round(webmap.zoom_at(spec.grid.transform.a, output.tile_size))
+        min_zoom = (output.min_zoom or 0) if output.overviews else zoom
+        if min_zoom > zoom:
+            raise TilepipeError(
+                f"{location}: its `min_zoom` of {min_zoom} is above the target's zoom, {zoom}. "
+                "Lower it, or raise `target.zoom`."
+            )
+        pyramid = Pyramid(webmap.world_pixels(spec.grid), output.tile_size, zoom - min_zoom + 1)
+        palette = Palette(output.encoding, output.precision, output.fill)
+        return PmtilesWriter(location, pyramid, zoom, palette, output.image, output.attribution)
+
+    def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
+        """A pixel takes 1.5 bytes at steps of 1/256 m, and each doubling of them saves a bit."""
+        step = max(output.precision or 1 / STEPS_A_METRE[output.encoding], spec.dtype != "float32")
+        return max(1.5 - math.log2(256 * step) / 8, 0.25)
+
+    def stamped_files(self, location: Location, files: Mapping[str, Stat]) -> Iterable[str]:
+        with suppress(BadArchive):
+            if "" in files and "tilepipe" in Archive(location).metadata:
+                return [""]
+        return []
+
+    def thumbnail(self, location: Location, side: int) -> None:
+        if location.name.lower().endswith(".pmtiles") and location.stat():
+            raise TilepipeError(f"{location}: terrain tiles are seen with `tilepipe serve`.")
+
+
+FORMAT = PmtilesFormat()

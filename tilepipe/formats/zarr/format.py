@@ -1,0 +1,73 @@
+"""Zarr as the registry sees it."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+
+import numpy as np
+from affine import Affine
+
+from tilepipe.config import Output
+from tilepipe.core.grid import Grid
+from tilepipe.core.output_spec import OutputSpec
+from tilepipe.errors import TilepipeError
+from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.registry import Format
+from tilepipe.formats.thumbnail import Thumbnail, thumbnail_level
+from tilepipe.formats.writer import Writer
+from tilepipe.formats.zarr.writer import ROOT, ZarrWriter
+from tilepipe.io.location import Location
+from tilepipe.io.store import Stat
+
+_OUR_FILES = re.compile(r"(^|/)(zarr\.json|c(/\d+)*)$")
+
+
+class ZarrFormat(Format):
+    markers = ROOT, ".zgroup", ".zarray", ".zmetadata"
+
+    def writer(self, output: Output, spec: OutputSpec, location: Location) -> Writer:
+        pyramid = Pyramid.down_to_one_tile(spec.grid.window, output.overviews)
+        return ZarrWriter(location, pyramid, spec, output.stored_compression)
+
+    def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
+        if output.stored_compression == "none":
+            return np.dtype(spec.dtype).itemsize
+        return 3.0 if spec.dtype == "float32" else 0.9  # more than a COG, for want of a predictor
+
+    def stamped_files(self, location: Location, files: Mapping[str, Stat]) -> Iterable[str]:
+        with suppress(ValueError, KeyError, TypeError):  # another program's
+            if ROOT in files and "tilepipe" in json.loads((location / ROOT).read())["attributes"]:
+                return filter(_OUR_FILES.search, files)
+        return []
+
+    def is_output_folder(self, names: Collection[str]) -> bool:
+        return any(marker in names for marker in self.markers)
+
+    def thumbnail(self, location: Location, side: int) -> Thumbnail | None:
+        if not (location / ROOT).stat():
+            return None
+        import zarr
+
+        with location.explained("read"):
+            try:
+                about = json.loads((location / ROOT).read())["attributes"]
+                height, width = about["spatial:shape"]
+                crs = about.get("proj:code") or about["proj:wkt2"]
+                grid = Grid(crs, Affine(*about["spatial:transform"]), width, height)
+                coarsest = len(about["multiscales"]["layout"]) - 1
+                level = min(
+                    wanted := thumbnail_level(location, grid, side, 1 << coarsest), coarsest
+                )
+                array = zarr.open_array(f"{location}/{level}/elevation", mode="r")
+                stored = array[:: 1 << wanted - level, :: 1 << wanted - level]
+            except (KeyError, TypeError, ValueError, RuntimeError) as error:
+                raise TilepipeError(
+                    f"{location}: this Zarr store is damaged, or is not one of tilepipe's "
+                    f"({error}). Name a finished output."
+                ) from error
+        heights = np.where(stored == array.fill_value, np.nan, stored).astype(np.float32)
+        return Thumbnail(heights, grid, str(array.attrs.get("units", "")) or None)
+
+
+FORMAT = ZarrFormat()
