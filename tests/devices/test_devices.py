@@ -15,7 +15,7 @@ from tests.support.rasters import hills, write_raster
 from tests.support.servers import running
 from tests.support.tools import need
 from tilepipe.core.methods import Method
-from tilepipe.devices.lock import DeviceLock, reserve_device
+from tilepipe.devices.lock import device_lock, reserve_device
 from tilepipe.sources import read
 
 ROOT = Path(__file__).parents[2]
@@ -32,13 +32,13 @@ def test_each_worker_gets_its_own_device_until_they_run_out(tmp_path):
 
 def test_the_lock_holds_between_processes_and_dies_with_its_holder(tmp_path):
     holder = (
-        "import sys, time; from tilepipe.devices.lock import DeviceLock\n"
-        "with DeviceLock(sys.argv[1]).held(): print(flush=True); time.sleep(100)"
+        "import sys, time; from tilepipe.devices.lock import device_lock\n"
+        "with device_lock(sys.argv[1]): print(flush=True); time.sleep(100)"
     )
     entered = threading.Event()
 
     def enter():
-        with DeviceLock(str(tmp_path)).held():
+        with device_lock(str(tmp_path)):
             entered.set()
 
     with running(sys.executable, "-c", holder, tmp_path, stdout=subprocess.PIPE) as process:

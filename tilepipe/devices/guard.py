@@ -12,7 +12,7 @@ from tilepipe.core.stages import DEVICE, LOCK_WAIT, add_seconds, stage
 from tilepipe.devices.checks import Launch, self_test, spot_check
 from tilepipe.devices.discover import FoundDevice
 from tilepipe.devices.faults import DeviceFailed, Fault
-from tilepipe.devices.lock import DeviceLock
+from tilepipe.devices.lock import device_lock
 from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.kernels.interface import Encoded, Encoder, Piece, Sampling
 from tilepipe.kernels.levels import Levels
@@ -32,7 +32,7 @@ class GuardedBackend:
     ) -> None:
         """`faults` is the worker's record, by unit key. This adds to it, and obeys it."""
         self.device_id, self._watchdog, self._faults = found.device_id, watchdog, faults
-        self._lock = DeviceLock(found.identity)
+        self._lock = device_lock(found.identity)
         self._testing = threading.Lock()
         self._tested: set[Method] = set()
         self._launches = itertools.count()
@@ -87,7 +87,7 @@ class GuardedBackend:
     def _held(self) -> Iterator[None]:
         with ExitStack() as stack:
             with stage(LOCK_WAIT):
-                stack.enter_context(self._lock.held())
+                stack.enter_context(self._lock)
             self._refuse_if_failed()  # as the last holder may have
             before = dict(self._backend.context.seconds)
             with stage(DEVICE), self._watchdog.using(self.device_id):

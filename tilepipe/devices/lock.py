@@ -3,34 +3,29 @@
 import itertools
 import os
 import tempfile
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
+from typing import cast
+
+import locket
 
 from tilepipe.core.fingerprint import fingerprint
-from tilepipe.io.locks import locked
 
 
-class DeviceLock:
-    """Held by one thread on this machine at a time."""
-
-    def __init__(self, identity: str) -> None:
-        self._path = _lock_file(identity, "lock")
-        self._threads = threading.Lock()
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        with self._threads, locked(self._path):
-            yield
+def device_lock(identity: str) -> AbstractContextManager[object]:
+    """Return the lock that one thread on this machine holds at a time."""
+    return cast(AbstractContextManager[object], locket.lock_file(_lock_file(identity, "lock")))
 
 
 def reserve_device(identities: Sequence[str], until: ExitStack) -> int:
     """The index of the device with the fewest workers, counting this one until `until` closes."""
     for seat in itertools.count():
         for index, identity in enumerate(identities):
-            with suppress(BlockingIOError):
-                until.enter_context(locked(_lock_file(identity, f"seat{seat}"), wait=False))
+            with suppress(locket.LockError):
+                until.enter_context(
+                    locket.lock_file(_lock_file(identity, f"seat{seat}"), timeout=0)
+                )
                 return index
     raise AssertionError("seats are unlimited")
 

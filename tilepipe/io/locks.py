@@ -1,4 +1,7 @@
-"""Locks between threads and processes, which the OS releases when their holder dies."""
+"""Locks that can be shared, on files and folders, which the OS releases when their holder dies.
+
+This calls `flock` itself, since locket and filelock can neither share a lock nor lock a folder.
+"""
 
 import fcntl
 import os

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -13,13 +12,13 @@ from typing import NamedTuple, TypeVar
 from tilepipe.config import Source
 from tilepipe.errors import TilepipeError, collect_notices, notice
 from tilepipe.io import archives, http
-from tilepipe.io.entries import Entry, File, uncompressed
+from tilepipe.io.entries import Entry, File, is_on_disk, uncompressed
 from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.store import FolderScans, Stat
 from tilepipe.sources.describe import NotAMap, NotHeights, describe
 from tilepipe.sources.duplicate_coverage import duplicate_coverage
-from tilepipe.sources.header_cache import HeaderCache
+from tilepipe.sources.header_cache import HeaderCache, ScanResult, Skip
 from tilepipe.sources.header_reader import HeaderReader, Siblings
 from tilepipe.sources.listing import CONCURRENT_REQUESTS, Index, Listing
 from tilepipe.sources.raster import Raster
@@ -37,21 +36,6 @@ class FoundRasters(NamedTuple):
     skipped: list[tuple[str, str]]  # each other file, and why it is not used
 
 
-class _Skip(NamedTuple):
-    file: str
-    reason: str
-    is_worrying: bool = False  # it may stand for heights that the user wants
-
-
-@dataclass
-class _ScanResult:
-    """Of one download."""
-
-    rasters: list[Raster] = field(default_factory=list)
-    skips: list[_Skip] = field(default_factory=list)
-    notices: list[str] = field(default_factory=list)
-
-
 # Given a source's location and its files, this returns those that are the job's own outputs.
 Exclude = Callable[[Location, Mapping[Location, Stat]], Container[Location]]
 
@@ -65,7 +49,7 @@ def find_rasters(
     def begin(source: Source, work: Callable[[], _T]) -> Callable[[], _T]:
         return pool.submit(work).result if "://" in source.path else work
 
-    def search(source: Source, listing: Listing, place: _Container, name: str) -> _ScanResult:
+    def search(source: Source, listing: Listing, place: _Container, name: str) -> ScanResult:
         return _Scanner(source, listing, scratch).download(name, place)
 
     try:
@@ -93,11 +77,11 @@ def _listed(source: Source, scans: FolderScans, exclude: Exclude | None) -> List
     return listing
 
 
-def _gathered(source: Source, listing: Listing, results: Sequence[_ScanResult]) -> FoundRasters:
+def _gathered(source: Source, listing: Listing, results: Sequence[ScanResult]) -> FoundRasters:
     rasters = [raster for result in results for raster in result.rasters]
     used = {str(file) for raster in rasters for file in raster.files}
     skips = [skip for result in results for skip in result.skips if skip.file not in used]
-    skips += [_Skip(str(file), OWN_OUTPUT) for file in listing.left_out]
+    skips += [Skip(str(file), OWN_OUTPUT) for file in listing.left_out]
     if not rasters:
         raise _nothing_found(listing, skips, source)
 
@@ -121,7 +105,7 @@ def _gathered(source: Source, listing: Listing, results: Sequence[_ScanResult]) 
     return FoundRasters(rasters, [(skip.file, skip.reason) for skip in skips])
 
 
-def _unmatched_masks(skips: Sequence[_Skip], rasters: Sequence[Raster]) -> Iterator[_Skip]:
+def _unmatched_masks(skips: Sequence[Skip], rasters: Sequence[Raster]) -> Iterator[Skip]:
     """GeoTIFFs named like a mask or a preview, whose names begin like no raster's."""
 
     def stems(path: str) -> list[str]:
@@ -166,35 +150,26 @@ class _Scanner:
 
     def __init__(self, source: Source, listing: Listing, scratch: Scratch) -> None:
         self._source, self._listing = source, listing
-        self._headers, self._result, self._members = HeaderReader(scratch), _ScanResult(), 0
+        self._headers, self._result, self._members = HeaderReader(scratch), ScanResult(), 0
         # A mask or the like is taken only if it is asked for as one.
         self._wants_layers = rule_for(source.member or listing.place.name).role == "layer"
 
-    def download(self, name: str, place: _Container) -> _ScanResult:
+    def download(self, name: str, place: _Container) -> ScanResult:
         file, named = self._listing.files[name], self._listing.is_named
-        role = rule_for(name).role
-        cache = None
-        if role in ("archive", "elevation", "unknown") and self._can_remember(file):
+        role, cache, on_disk = rule_for(name).role, None, is_on_disk(file)
+        if role in ("archive", "elevation", "unknown") and _is_worth_caching(file, on_disk):
             siblings = [file] if role == "archive" else [file, *place.siblings(file.path)]
             cache = HeaderCache(siblings, self._source, name, named, self._wants_layers)
-            if isinstance(result := cache.load(), _ScanResult):
+            if result := cache.load():
                 return result
         with collect_notices() as self._result.notices:
             if named:
                 self._take_named(name, file, place)
             else:
                 self._consider(name, place, 0)
-        if cache and (self._headers.has_scanned or not file.location.is_local):
+        if cache and (self._headers.has_scanned or not on_disk):
             cache.save(self._result)
         return self._result
-
-    def _can_remember(self, file: File) -> bool:
-        """Not a VRT, which depends on other files, nor what is as quick to read again."""
-        name = file.path.lower()
-        is_quick = file.location.is_local and name.endswith((".tif", ".flt", ".hgt", ".img"))
-        return not (
-            is_quick or uncompressed(name).endswith(".vrt") or http.UNSTAMPED in file.version
-        )
 
     def _take_named(self, name: str, file: File, place: _Container) -> None:
         """A file that is named outright must hold heights, whatever the rules make of its name."""
@@ -240,7 +215,7 @@ class _Scanner:
         self._result.rasters.append(raster)
 
     def _skip(self, file: Entry, reason: str, is_worrying: bool = False) -> None:
-        self._result.skips.append(_Skip(str(file), reason, is_worrying))
+        self._result.skips.append(Skip(str(file), reason, is_worrying))
 
     def _open(self, archive: Entry, within: str, depth: int) -> None:
         if depth > archives.MAX_DEPTH:
@@ -275,6 +250,13 @@ class _Scanner:
             )
 
 
+def _is_worth_caching(file: File, on_disk: bool) -> bool:
+    """A VRT depends on other files, and some headers on disk are as quick to read again."""
+    name = uncompressed(file.path.lower())
+    is_quick = on_disk and file.path.lower().endswith((".tif", ".flt", ".hgt", ".img"))
+    return not (is_quick or name.endswith(".vrt") or http.UNSTAMPED in file.version)
+
+
 def _tell_some(notices: list[str], listing: Listing, most: int = 5) -> None:
     for text in notices[:most]:
         notice(text)
@@ -284,7 +266,7 @@ def _tell_some(notices: list[str], listing: Listing, most: int = 5) -> None:
         )
 
 
-def _nothing_found(listing: Listing, skips: Sequence[_Skip], source: Source) -> TilepipeError:
+def _nothing_found(listing: Listing, skips: Sequence[Skip], source: Source) -> TilepipeError:
     wanted = f"that matches `member: {source.member!r}`" if source.member else "with heights"
     names = _below(listing, [skip.file for skip in skips])
     files = [f"{name} ({skip.reason})" for name, skip in zip(names, skips, strict=True)]

@@ -1,59 +1,96 @@
 """What planning found in remote or slow files, kept between runs in the user's cache folder."""
 
-import os
-import pickle
+import json
 import secrets
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from affine import Affine
+from platformdirs import user_cache_path
 
 from tilepipe.config import Source
 from tilepipe.core.fingerprint import fingerprint
+from tilepipe.core.grid import Grid
+from tilepipe.core.version import __version__
 from tilepipe.io import gdal
-from tilepipe.io.entries import Entry, File, identity
+from tilepipe.io.entries import Entry, File, Member, identity
+from tilepipe.sources.raster import Raster
+
+SCHEMA = 1  # raise this whenever the same files would be described or stored differently
+MAX_BYTES = 256 << 20
+_PRUNE_SECONDS = 60  # pruning looks at every entry, so it is not done at every save
+
+
+class Skip(NamedTuple):
+    file: str
+    reason: str
+    is_worrying: bool = False  # it may stand for heights that the user wants
+
+
+@dataclass
+class ScanResult:
+    """All that was found in one download."""
+
+    rasters: list[Raster] = field(default_factory=list)
+    skips: list[Skip] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 class HeaderCache:
-    """Of `files` as they are now, read as `source` says. It stores no credentials."""
+    """The cache's entry for `files` as they are now, read as `source` says. It holds no secret."""
 
     def __init__(self, files: Sequence[Entry], source: Source, *context: object) -> None:
         self._files = {file.path: file for file in files}
         settings = source.model_dump(exclude={"path", "storage_options"})
-        key = fingerprint(_code(), [identity(file) for file in files], settings, context)
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-        self._path = Path(home, "tilepipe", "headers", key)
+        key = fingerprint(__version__, gdal.VERSION, [*map(identity, files)], settings, context)
+        self._path = _folder() / f"{key}.json"
 
-    def load(self) -> Any:
-        """None if nothing is kept."""
-        files = self._files
-
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, path: str) -> Entry:
-                return files[path]
-
-        # However it is damaged, the files can be read again.
-        with suppress(Exception), self._path.open("rb") as file:
-            return Unpickler(file).load()
+    def load(self) -> ScanResult | None:
+        with suppress(Exception):  # however it is damaged, the files can be read again
+            if (kept := json.loads(self._path.read_bytes()))["schema"] == SCHEMA:
+                rasters, skips = map(self._raster, kept["rasters"]), map(Skip._make, kept["skips"])
+                return ScanResult(list(rasters), list(skips), kept["notices"])
         return None
 
-    def save(self, value: object) -> None:
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, part: object) -> str | None:
-                return part.path if isinstance(part, File) else None
-
+    def save(self, result: ScanResult) -> None:
         draft = self._path.with_suffix(f".{secrets.token_hex(4)}")
         with suppress(OSError):  # a home that is read-only or full only costs time
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                Pickler(file).dump(value)
+            draft.write_text(json.dumps({"schema": SCHEMA, **vars(result)}, default=_to_json))
             draft.replace(self._path)
+            _prune(int(time.monotonic() / _PRUNE_SECONDS))
+
+    def _raster(self, kept: Any) -> Raster:
+        grid = Grid(**kept["grid"] | {"transform": Affine(*kept["grid"]["transform"][:6])})
+        return Raster(**kept | {"files": tuple(map(self._entry, kept["files"])), "grid": grid})
+
+    def _entry(self, kept: Any) -> Entry:
+        if isinstance(kept, str):
+            return self._files[kept]
+        return Member(**kept | {"archive": self._entry(kept["archive"])})
 
 
 @cache
-def _code() -> str:
-    """Other code, or another GDAL, may find otherwise."""
-    here = Path(__file__).parent
-    modules = [*sorted(here.rglob("*.py")), here.parent / "core/grid.py"]
-    return fingerprint(gdal.VERSION, [module.read_text("utf-8") for module in modules])
+def _prune(period: int) -> None:
+    """Delete the oldest entries until the rest fit. This runs once in each `period`."""
+    with suppress(OSError):
+        stats, total = {path: path.stat() for path in _folder().iterdir()}, 0
+        for path in sorted(stats, key=lambda path: -stats[path].st_mtime):
+            if (total := total + stats[path].st_size) > MAX_BYTES:
+                path.unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    return user_cache_path("tilepipe") / "headers"
+
+
+def _to_json(value: Any) -> object:
+    """A file is kept by its path alone, since its location may hold a signature."""
+    if isinstance(value, File | Affine):
+        return value.path if isinstance(value, File) else value[:6]
+    return {each.name: getattr(value, each.name) for each in fields(value) if each.init}
