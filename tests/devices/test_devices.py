@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -65,11 +65,13 @@ def test_sources_are_read_outside_the_lock(tmp_path, opencl, monkeypatch):
     assert events == ["read", "lock", "unlock"] * 2
 
 
-def test_kernels_build_with_no_warning_about_our_code(opencl, backend_pool):
+def test_kernels_build_with_no_warning_about_our_code(opencl):
     import pyopencl as cl
 
+    from tilepipe.kernels.opencl.backend import OpenClBackend
+
     for method in Method:
-        kernel = backend_pool.backend("opencl", method).kernels(method)["warp_mesh"]
+        kernel = OpenClBackend(opencl.handle, nullcontext).kernels(method)["warp_mesh"]
         log = kernel.program.get_build_info(kernel.context.devices[0], cl.program_build_info.LOG)
         # NVIDIA says this of every kernel, whatever is in it.
         assert not [

@@ -55,7 +55,8 @@ def driver(tmp_path, monkeypatch, opencl):
 class Reference(CpuBackend):
     """The numpy that devices are held against, made to do every pixel."""
 
-    def warp(self, sampling, source, window, pieces, out):
+    def warp(self, launch):
+        sampling, source, window, pieces, out = launch
         for positions, block, part in pieces:
             rows, cols = np.mgrid[part.slices(block)].reshape(2, -1)
             at = reference.places(sampling.method, positions, cols, rows)
@@ -64,9 +65,8 @@ class Reference(CpuBackend):
 
 
 class Strict(CpuBackend):
-    def warp(self, *arguments):
-        super().warp(*arguments)
-        launch = checks.Launch(*arguments)
+    def warp(self, launch):
+        super().warp(launch)
         assert checks._misses(launch, launch.pieces, 200, np.random.default_rng(0))[0] == []
 
 

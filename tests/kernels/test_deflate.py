@@ -123,7 +123,7 @@ def test_terrain_packs_as_well_as_with_libdeflate(deflater):
 def test_gdal_reads_a_cog_that_the_device_encoded(tmp_path, deflater, monkeypatch):
     source = write_raster(tmp_path / "in.tif", hills(700, 900))
     run(tmp_path, job(source, "library.tif", crs=3035))
-    monkeypatch.setattr(CpuBackend, "encoder", lambda _: deflater)
+    monkeypatch.setattr(CpuBackend, "encode", lambda _, *given: deflater.encode(*given))
     run(tmp_path, job(source, "device.tif", crs=3035))
     device, library = tmp_path / "device.tif", tmp_path / "library.tif"
     assert device.read_bytes() != library.read_bytes()

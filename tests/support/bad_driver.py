@@ -57,10 +57,10 @@ def goes_wrong_after(patch, launches, metres=30):
     """Past the self-test, which is the first launch."""
     warp, count = OpenClBackend.warp, itertools.count()
 
-    def wrong(backend, sampling, source, window, pieces, out):
-        warp(backend, sampling, source, window, pieces, out)
+    def wrong(backend, launch):
+        warp(backend, launch)
         if next(count) > launches:
-            out += metres
+            launch.out[:] += metres
 
     patch(OpenClBackend, "warp", wrong)
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import contextmanager
@@ -28,6 +29,8 @@ _forks.set_forkserver_preload(["tests.support.woken", __name__])
 
 
 def _main(words, log):
+    # The fork server hides a failure to import what it preloads.
+    assert sys.modules["tests.support.woken"].FAULT is None
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,10 +1,12 @@
-"""Imported once by the fork server, so that a run's short life is not spent on imports."""
+"""The fork server imports this once, so that a run's short life is not spent on starting."""
 
 import s3fs  # noqa: F401
-import tilepipe.cluster.execute
 
-import tilepipe.commit.encode
+import tilepipe.cluster.connect
+import tilepipe.execution.job_loop
 import tilepipe.formats.zarr.metadata  # noqa: F401
-from tilepipe.execution.tasks import warm_up
+from tilepipe.core.methods import Method
+from tilepipe.devices.checks import self_test
+from tilepipe.kernels.cpu.backend import CpuBackend
 
-warm_up()
+FAULT = self_test(CpuBackend(), Method.BILINEAR)  # which has numba load its kernels

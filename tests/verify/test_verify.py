@@ -132,9 +132,9 @@ def test_an_absent_or_another_jobs_output_fails(folder, source):
 def test_gdal_catches_a_fault_that_the_cpu_back_end_shares(tmp_path, source, monkeypatch):
     real = CpuBackend.warp
 
-    def biased(self, *arguments):
-        real(self, *arguments)
-        arguments[-1][:] += 1
+    def biased(self, launch):
+        real(self, launch)
+        launch.out[:] += 1
 
     monkeypatch.setattr(CpuBackend, "warp", biased)
     run(tmp_path, config := job(source))

@@ -1,7 +1,6 @@
 """On a worker: turn one node's heights into a staged part."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -11,6 +10,7 @@ from tilepipe.commit.staging import OverviewInput, StagedNode, Staging
 from tilepipe.core.grid import Heights, Window, void
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.stages import stage
+from tilepipe.core.threads import in_parallel
 from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import TIFF_DEFLATE, TILE, Span, Writer
 from tilepipe.kernels.interface import Backend, Encoded
@@ -55,28 +55,22 @@ def stage_node(
     return StagedNode(blob, np.array(rows, TILE), overview_input)
 
 
-def gather_overview_inputs(
-    writer: Writer, node: Node, overview_inputs: Sequence[OverviewInput]
-) -> Heights:
-    """A node's heights, from the nodes below it."""
+def gather_overview_inputs(writer: Writer, node: Node, inputs: Sequence[OverviewInput]) -> Heights:
+    """Put a node's heights together from what the nodes below it have staged."""
     window = writer.pyramid.window(node, node.level)
     heights = void(window.shape)
     with stage("read"):
-        contents = Staging.beside(writer.location).read(
-            [overview_input.span for overview_input in overview_inputs]
-        )
-        for overview_input, data in zip(overview_inputs, contents, strict=True):
-            shared = overview_input.window & window
-            grown = np.frombuffer(data, np.float32).reshape(overview_input.window.shape)
-            heights[shared.slices(window)] = grown[shared.slices(overview_input.window)]
+        contents = Staging.beside(writer.location).read([span for _, span in inputs])
+        for (place, _), data in zip(inputs, contents, strict=True):
+            given = np.frombuffer(data, np.float32).reshape(place.shape)
+            heights[(place & window).slices(window)] = given[(place & window).slices(place)]
     return heights
 
 
 def _encode(levels: Levels, writer: Writer, spec: OutputSpec, backend: Backend | None) -> Encoded:
     size = writer.pyramid.tile_size
-    encoder = backend.encoder() if backend and writer.codec == TIFF_DEFLATE else None
-    if encoder and encoder.side == size:
-        return encoder.encode(levels, spec.nodata)
+    if backend and writer.codec == TIFF_DEFLATE and (done := backend.encode(levels, spec.nodata)):
+        return done
     arrays = list(levels.arrays(partial(quantize, spec)))
 
     def encoded(place: tuple[int, Window]) -> bytes | None:
@@ -84,6 +78,5 @@ def _encode(levels: Levels, writer: Writer, spec: OutputSpec, backend: Backend |
         tile, any_valid = cut_tile(arrays[level], *square.relative_to(levels.at(level))[:2], size)
         return writer.encode(tile) if any_valid else None
 
-    with ThreadPoolExecutor(_OVERVIEW_THREADS) as pool:
-        tiles = list((map if backend else pool.map)(encoded, levels.squares(size)))
-    return Encoded(tiles, arrays[-1])
+    threads = _OVERVIEW_THREADS if backend is None else 1
+    return Encoded(list(in_parallel(encoded, levels.squares(size), threads)), arrays[-1])

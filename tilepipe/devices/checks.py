@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.core.grid import Floats, Heights, Window, void
+from tilepipe.core.grid import Floats, Window, void
 from tilepipe.core.methods import Method
 from tilepipe.devices.reference import Places, places, resample, taps
-from tilepipe.kernels.interface import Axes, Axis, Backend, Mesh, Piece, Sampling
+from tilepipe.kernels.interface import Axes, Axis, Backend, Launch, Mesh, Piece, Sampling
 
 _SPOT_PIECES, _SPOT_PIXELS = 2, 32  # pieces of a launch, and pixels of each
 _SPOT_TAPS = 1 << 14  # in all; a wide filter gets fewer pixels
@@ -17,16 +16,6 @@ _CLOSER_LOOK = 32  # times as much, once a pixel has missed
 _NUDGE = 0.0002  # source pixels: more than float32 can move a position, and less than a tie's ε
 _SCENE = 16  # pixels along each side of the self-test's blocks
 _SCALES = 0.83, 2.4  # its source pixels to a target pixel: a plain filter, and a widened one
-
-
-class Launch(NamedTuple):
-    """The arguments of `Backend.warp`."""
-
-    sampling: Sampling
-    source: Heights
-    window: Window
-    pieces: Sequence[Piece]
-    out: Heights
 
 
 def self_test(backend: Backend, method: Method) -> str | None:
@@ -39,7 +28,7 @@ def self_test(backend: Backend, method: Method) -> str | None:
     blocks = Window(0, 0, 2 * _SCENE, 2 * _SCENE).squares(_SCENE)
     pieces = [Piece(at, block, block) for at, block in zip(scenes, blocks, strict=True)]
     launch = Launch(Sampling(method), source, window, pieces, void((2 * _SCENE, 2 * _SCENE)))
-    backend.warp(*launch)
+    backend.warp(launch)
     misses, count = _misses(launch, pieces, _CLOSER_LOOK, random)
     return _verdict(misses, count, 0)
 

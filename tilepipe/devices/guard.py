@@ -2,26 +2,21 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple, cast
 
-from tilepipe.core.grid import Heights, Window
+from tilepipe.core.grid import Heights
 from tilepipe.core.methods import Method
 from tilepipe.core.stages import DEVICE, LOCK_WAIT, add_seconds, stage
-from tilepipe.devices.checks import Launch, self_test, spot_check
+from tilepipe.devices.checks import self_test, spot_check
 from tilepipe.devices.discover import FoundDevice
 from tilepipe.devices.faults import DeviceFailed, Fault
 from tilepipe.devices.lock import device_lock
 from tilepipe.devices.watchdog import HangWatchdog
-from tilepipe.kernels.interface import Encoded, Encoder, Piece, Sampling
+from tilepipe.kernels.interface import Encoded, Launch
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.opencl.backend import DeviceError, OpenClBackend
-
-
-class _Encoder(NamedTuple):
-    side: int
-    encode: Callable[[Levels, float], Encoded]
+from tilepipe.kernels.opencl.backend import OpenClBackend
+from tilepipe.kernels.opencl.context import DeviceError
 
 
 class GuardedBackend:
@@ -53,35 +48,16 @@ class GuardedBackend:
         with self._blamed():
             return self._backend.allocate(shape)
 
-    def encoder(self) -> Encoder | None:
-        with self._blamed():
-            encoder = self._backend.encoder()
-        return encoder and cast(
-            Encoder, _Encoder(encoder.side, self._blamed(sampled=True)(encoder.encode))
-        )
+    def encode(self, levels: Levels, nodata: float) -> Encoded | None:
+        with self._blamed(sampled=True):
+            return self._backend.encode(levels, nodata)
 
-    def warp(
-        self,
-        sampling: Sampling,
-        source: Heights,
-        window: Window,
-        pieces: Sequence[Piece],
-        out: Heights,
-    ) -> None:
-        self.prepare(sampling.method)
-        launch = Launch(sampling, source, window, pieces, out)
+    def warp(self, launch: Launch) -> None:
+        self.prepare(launch.sampling.method)
         with self._blamed():
-            self._backend.warp(*launch)
+            self._backend.warp(launch)
         with stage("spot check"):
             self._judge("a spot check", spot_check(launch, next(self._launches)))
-
-    def __getattr__(self, name: str) -> Any:
-        """Whatever else the back end offers, with its errors held against the device too."""
-        found = getattr(self._backend, name)
-        if not callable(found):
-            return found
-        method: Callable[..., Any] = found
-        return self._blamed()(method)
 
     @contextmanager
     def _held(self) -> Iterator[None]:

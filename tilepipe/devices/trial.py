@@ -20,7 +20,7 @@ from tilepipe.devices.checks import self_test
 from tilepipe.devices.discover import find_devices
 from tilepipe.devices.faults import DeviceFailed
 from tilepipe.devices.watchdog import HangWatchdog
-from tilepipe.kernels.interface import Backend, Piece, Sampling
+from tilepipe.kernels.interface import Backend, Launch, Piece, Sampling
 from tilepipe.model.layer import Layer
 from tilepipe.model.projection import Projection
 from tilepipe.warp.mesh import BLOCK, locate
@@ -91,7 +91,7 @@ def _rate(backend: Backend, side: int) -> int:
     best = math.inf
     for _ in range(4):
         began = time.perf_counter()
-        backend.warp(Sampling(_METHOD), source, window, pieces, out)
+        backend.warp(Launch(Sampling(_METHOD), source, window, pieces, out))
         best = min(best, time.perf_counter() - began)
     return round(target.pixels / best)
 

@@ -61,6 +61,16 @@ class Sampling(NamedTuple):
     second_chance: float = TIE
 
 
+class Launch(NamedTuple):
+    """One call of a warp kernel. `source` holds `window` of a layer, and beyond it all is void."""
+
+    sampling: Sampling
+    source: Heights
+    window: Window
+    pieces: Sequence[Piece]
+    out: Heights
+
+
 class Device(NamedTuple):
     name: str
     kind: Literal["opencl", "cpu"]
@@ -71,36 +81,15 @@ class Encoded(NamedTuple):
     coarsest: Heights
 
 
-class Encoder(Protocol):
-    """Makes float32 overviews, and tiles as a DEFLATE COG holds them, framing included."""
-
-    side: int  # of a tile, in pixels
-
-    def encode(self, levels: Levels, nodata: float) -> Encoded: ...
-
-
 class Backend(Protocol):
     @property
     def device(self) -> Device: ...
 
-    def prepare(self, method: Method) -> None:
-        """Build or load what `method` needs. Quick once done."""
-
     def allocate(self, shape: tuple[int, int]) -> Heights:
         """Uninitialised, in the memory that this back end copies fastest. Any other works too."""
 
-    def encoder(self) -> Encoder | None:
-        """If it can encode tiles faster than the CPU."""
+    def encode(self, levels: Levels, nodata: float) -> Encoded | None:
+        """Make overviews, and a float32 DEFLATE COG's tiles. Return None to leave it to the CPU."""
 
-    def warp(
-        self,
-        sampling: Sampling,
-        source: Heights,
-        window: Window,
-        pieces: Sequence[Piece],
-        out: Heights,
-    ) -> None:
-        """Write each piece into `out`, and nothing else.
-
-        `source` holds `window` of a layer. Every tap outside that window is void.
-        """
+    def warp(self, launch: Launch) -> None:
+        """Write each of the launch's pieces into its `out`, and nothing else."""

@@ -9,7 +9,7 @@ from tilepipe.core.grid import NOWHERE, Heights, Window, void
 from tilepipe.core.methods import Method
 from tilepipe.core.stages import stage
 from tilepipe.errors import TilepipeError
-from tilepipe.kernels.interface import Axes, Backend, Mesh, Piece, Sampling
+from tilepipe.kernels.interface import Axes, Backend, Launch, Mesh, Piece, Sampling
 from tilepipe.kernels.pixels import height_stats
 from tilepipe.kernels.quantize import quantize
 from tilepipe.model.layer import Layer, Reader
@@ -98,7 +98,7 @@ def _warped(
         with stage("read"):
             source = layer.read(window, read, backend.allocate(window.shape))
         with stage("warp"):
-            backend.warp(sampling, source, window, pieces, warped)
+            backend.warp(Launch(sampling, source, window, pieces, warped))
         del source  # before the next is read
     if not is_filled:
         warped.fill(np.nan)

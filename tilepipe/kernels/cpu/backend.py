@@ -1,13 +1,11 @@
 """The back end that runs anywhere, and the reference for the others."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from tilepipe.core.grid import Heights, Window
-from tilepipe.core.methods import Method
-from tilepipe.kernels.cpu.warp import wake, warp_axes, warp_mesh
-from tilepipe.kernels.interface import Device, Mesh, Piece, Sampling
+from tilepipe.core.grid import Heights
+from tilepipe.kernels.cpu.warp import warp_axes, warp_mesh
+from tilepipe.kernels.interface import Device, Launch, Mesh
+from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.pool import Pool
 
 _pool = Pool()
@@ -16,24 +14,14 @@ _pool = Pool()
 class CpuBackend:
     device = Device("CPU", "cpu")
 
-    def prepare(self, method: Method) -> None:
-        """numba loads each kernel when it is first called, but is itself slow to wake."""
-        wake()
-
     def allocate(self, shape: tuple[int, int]) -> Heights:
         return _pool.empty(shape, np.float32)
 
-    def encoder(self) -> None:
+    def encode(self, levels: Levels, nodata: float) -> None:
         return None
 
-    def warp(
-        self,
-        sampling: Sampling,
-        source: Heights,
-        window: Window,
-        pieces: Sequence[Piece],
-        out: Heights,
-    ) -> None:
+    def warp(self, launch: Launch) -> None:
+        sampling, source, window, pieces, out = launch
         # Plain tuples and numbers: numba works out their types fastest.
         common = source, window[:], int(sampling.method), np.float32(sampling.second_chance)
         for at, block, part in pieces:

@@ -378,8 +378,3 @@ def warp_axes(
             if np.isnan(heights[i]):
                 x = (x_taps[i, 0] - window[0], x_places[i, 0], x_places[i, 1])
                 heights[i] = _sample(source, method, second_chance, x, y, scratch)
-
-
-@kernel
-def wake() -> None:
-    """Calling any kernel has numba load its own machinery."""

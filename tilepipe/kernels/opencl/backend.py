@@ -10,13 +10,12 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from tilepipe.core.grid import NOWHERE, Heights, Window
+from tilepipe.core.grid import NOWHERE, Heights
 from tilepipe.core.methods import MAX_WIDTH, TIE, Method
-from tilepipe.kernels.interface import Axes, Device, Mesh, Piece, Sampling
+from tilepipe.kernels.interface import Axes, Device, Encoded, Launch, Mesh, Piece
+from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, Lock
 from tilepipe.kernels.opencl.deflate import Deflater
-
-__all__ = ["DeviceError", "OpenClBackend"]
 
 _PIECE_FIELDS = 14  # as in warp.cl
 
@@ -36,12 +35,16 @@ class OpenClBackend:
 
     def prepare(self, method: Method) -> None:
         self.kernels(method)
-        self.encoder()
+        self._tested_deflater()
 
     def allocate(self, shape: tuple[int, int]) -> Heights:
         return self.context.pool.empty(shape, np.float32)
 
-    def encoder(self) -> Deflater | None:
+    def encode(self, levels: Levels, nodata: float) -> Encoded | None:
+        deflater = self._tested_deflater()
+        return deflater and deflater.encode(levels, nodata)
+
+    def _tested_deflater(self) -> Deflater | None:
         with self._testing:
             # A CPU does better with a library's DEFLATE than with ours.
             if self.context.is_gpu and not self._deflater:
@@ -50,14 +53,8 @@ class OpenClBackend:
                 self._deflater = deflater
         return self._deflater
 
-    def warp(
-        self,
-        sampling: Sampling,
-        source: Heights,
-        window: Window,
-        pieces: Sequence[Piece],
-        out: Heights,
-    ) -> None:
+    def warp(self, launch: Launch) -> None:
+        sampling, source, window, pieces, out = launch
         kernels = self.kernels(sampling.method)
         launches = list(_tables(pieces))
         extent = np.array([window.left, window.top, window.width, window.height], np.int32)
