@@ -9,10 +9,9 @@ import queue
 import time
 import warnings
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,6 @@ from tilepipe.cluster.quarantine import quarantined_faults, record_fault
 from tilepipe.cluster.tasks import InitWorker, TaskWrapper
 from tilepipe.cluster.versions import ASK_VERSION, version_mismatch
 from tilepipe.cluster.workers.processes import WorkerProcesses
-from tilepipe.core.grid import Window
 from tilepipe.devices.faults import DeviceFailed, Fault, NoDevice
 from tilepipe.errors import Refused, TilepipeError
 from tilepipe.execution.executor import Executor, Task, WorkerInfo, WorkerState, with_room
@@ -36,21 +34,6 @@ _MAX_DEATHS = 5  # of workers that were running one and the same task
 
 # A continent's COG has a header of 20 MB, which one task carries.
 warnings.filterwarnings("ignore", "Sending large graph")
-
-
-@dataclass
-class _PendingTask:
-    name: str
-    task: Task[Any]
-    on_result: Callable[[Any], None]
-    priority: int
-    chunk: Window | None
-    deaths: int = 0
-
-    @property
-    def is_setup(self) -> bool:
-        """A task that sets up one worker is never moved to another."""
-        return isinstance(self.task, InitWorker) or self.task is ASK_VERSION
 
 
 class DaskExecutor(Executor):
@@ -68,8 +51,8 @@ class DaskExecutor(Executor):
         self._workers: dict[str, WorkerState] = {}
         # A worker keeps this run's scratch for as long as the client holds these.
         self._setup_futures: dict[str, list[Future[Any]]] = defaultdict(list)
-        self._running: dict[Future[Any], tuple[WorkerState, _PendingTask]] = {}
-        self._retry_queue: deque[_PendingTask] = deque()
+        self._running: dict[Future[Any], tuple[WorkerState, Task]] = {}
+        self._retry_queue: deque[Task] = deque()
         self._finished: queue.SimpleQueue[tuple[Future[Any], Any]] = queue.SimpleQueue()
         self._numbers = itertools.count()
         self._polled_at, self._has_begun = 0.0, False
@@ -78,16 +61,20 @@ class DaskExecutor(Executor):
     def workers(self) -> list[WorkerState]:
         return [worker for worker in self._workers.values() if worker.info.device]
 
-    def submit(
-        self,
-        worker: WorkerState,
-        name: str,
-        task: Task[Any],
-        on_result: Callable[[Any], None],
-        priority: int = 0,
-        chunk: Window | None = None,
-    ) -> None:
-        self._submit(worker, _PendingTask(name, task, on_result, priority, chunk))
+    def submit(self, worker: WorkerState, task: Task) -> None:
+        function, faults = task.function, tuple(self._usage.faults.values())
+        place = [f"column {at.left}, row {at.top}"] if (at := task.chunk) else []
+        future = self._client.submit(
+            function if function is ASK_VERSION else TaskWrapper(function, faults),
+            key=(f"{task.name}-{self._init.context.run}", *place, next(self._numbers)),
+            workers=[worker.address],
+            priority=task.priority,
+        )
+        worker.busy += 1
+        self._mark(task, ChunkState.RUNNING)
+        self._running[future] = worker, task
+        assert self._client.loop, "the client is connected"
+        self._client.loop.add_callback(self._collect, future)
 
     def wait(self) -> None:
         is_starting = self._processes and len(self._workers) < self._processes.count_alive()
@@ -99,12 +86,12 @@ class DaskExecutor(Executor):
         while not self._finished.empty():
             self._on_task_end(*self._finished.get())
         while self._retry_queue and (free := with_room(self)):
-            self._submit(free[0], self._retry_queue.popleft())
+            self.submit(free[0], self._retry_queue.popleft())
 
     def cancel_all(self) -> None:
         self._retry_queue.clear()
-        for future, (_, pending) in list(self._running.items()):
-            if not pending.is_setup:
+        for future, (_, task) in list(self._running.items()):
+            if not self._is_setup(task):
                 self._take_back(future)
 
     def release_local_workers(self) -> bool:
@@ -118,24 +105,9 @@ class DaskExecutor(Executor):
         for address in list(self._workers):
             self._remove_worker(address)
 
-    def _submit(self, worker: WorkerState, pending: _PendingTask) -> None:
-        task, faults = pending.task, tuple(self._usage.faults.values())
-        place = [f"column {at.left}, row {at.top}"] if (at := pending.chunk) else []
-        future = self._client.submit(
-            task if task is ASK_VERSION else TaskWrapper(task, faults),
-            key=(f"{pending.name}-{self._init.context.run}", *place, next(self._numbers)),
-            workers=[worker.address],
-            priority=pending.priority,
-        )
-        worker.busy += 1
-        self._mark(pending, ChunkState.RUNNING)
-        self._running[future] = worker, pending
-        assert self._client.loop, "the client is connected"
-        self._client.loop.add_callback(self._collect, future)
-
-    def _mark(self, pending: _PendingTask, state: ChunkState) -> None:
-        if pending.chunk:
-            self.monitor.mark(pending.chunk, state)
+    def _mark(self, task: Task, state: ChunkState) -> None:
+        if task.chunk:
+            self.monitor.mark(task.chunk, state)
 
     async def _collect(self, future: Future[Any]) -> None:
         try:
@@ -144,52 +116,56 @@ class DaskExecutor(Executor):
             outcome = error
         self._finished.put((future, outcome))
 
-    def _take_back(self, future: Future[Any]) -> _PendingTask:
-        worker, pending = self._running.pop(future)
+    def _is_setup(self, task: Task) -> bool:
+        """A task that sets up one worker is never moved to another."""
+        return task.function is self._init or task.function is ASK_VERSION
+
+    def _take_back(self, future: Future[Any]) -> Task:
+        worker, task = self._running.pop(future)
         worker.busy -= 1
-        if pending.is_setup:
+        if self._is_setup(task):
             self._setup_futures[worker.address].append(future)
         else:
             future.release()
-        return pending
+        return task
 
     def _on_task_end(self, future: Future[Any], outcome: Any) -> None:
         """Deliver a result, retry a task whose worker or device failed, or raise its error."""
         if future not in self._running:
             return
         worker, _ = self._running[future]
-        pending = self._take_back(future)
+        task = self._take_back(future)
         if isinstance(outcome, KilledWorker):
-            self._on_worker_lost(pending)
-        elif pending.task is ASK_VERSION and not isinstance(outcome, CancelledError):
-            pending.on_result(outcome)
+            self._on_worker_lost(task)
+        elif task.function is ASK_VERSION and not isinstance(outcome, CancelledError):
+            task.on_result(outcome)
         elif isinstance(outcome, DeviceFailed):
-            self._mark(pending, ChunkState.FAILED)
-            self._retry_queue.append(pending)
+            self._mark(task, ChunkState.FAILED)
+            self._retry_queue.append(task)
             self._quarantine([outcome.fault])
         elif isinstance(outcome, NoDevice):
-            self._mark(pending, ChunkState.WAITING)
-            self._retry_queue.append(pending)
+            self._mark(task, ChunkState.WAITING)
+            self._retry_queue.append(task)
             if worker.info.device:
                 self._init_worker(worker)
         elif isinstance(outcome, BaseException):
-            self._mark(pending, ChunkState.FAILED)
+            self._mark(task, ChunkState.FAILED)
             raise outcome
         else:
             self._usage.add_task(outcome.seconds, outcome.notices)
-            pending.on_result(outcome.result)
+            task.on_result(outcome.result)
             self._quarantine(outcome.faults)
 
-    def _on_worker_lost(self, pending: _PendingTask) -> None:
-        self._mark(pending, ChunkState.FAILED)
-        pending.deaths += 1
-        if pending.deaths == _MAX_DEATHS:
+    def _on_worker_lost(self, task: Task) -> None:
+        self._mark(task, ChunkState.FAILED)
+        task.lost_workers += 1
+        if task.lost_workers == _MAX_DEATHS:
             raise TilepipeError(
-                f"{_MAX_DEATHS} workers died over one {pending.name} task, most likely out of "
+                f"{_MAX_DEATHS} workers died over one {task.name} task, most likely out of "
                 "memory. Lower `run.chunk_size` or the threads, then run the same command again."
             )
-        if not pending.is_setup:
-            self._retry_queue.append(pending)
+        if not self._is_setup(task):
+            self._retry_queue.append(task)
 
     def _quarantine(self, faults: Iterable[Fault]) -> None:
         for fault in faults:
@@ -201,8 +177,8 @@ class DaskExecutor(Executor):
                 self.on_wrong_numbers(fault)
             record_fault(self._client, fault)
             self._usage.warn(f"{fault.device_id} is quarantined: {fault.reason}")
-            for pending in [*self._retry_queue, *(it for _, it in self._running.values())]:
-                pending.deaths = 0  # the device was to blame, and not the task
+            for task in [*self._retry_queue, *(it for _, it in self._running.values())]:
+                task.lost_workers = 0  # the device was to blame, and not the task
             for worker in self.workers():
                 if worker.info.device == fault.device_id:
                     self._init_worker(worker)
@@ -219,7 +195,7 @@ class DaskExecutor(Executor):
             if self._processes:
                 self._init_worker(worker)
             else:
-                self.submit(worker, "version", ASK_VERSION, partial(self._on_version, worker))
+                self.submit(worker, Task("version", ASK_VERSION, partial(self._on_version, worker)))
         self._require_usable_workers()
 
     def _remove_worker(self, address: str) -> None:
@@ -238,7 +214,7 @@ class DaskExecutor(Executor):
     def _init_worker(self, worker: WorkerState) -> None:
         """Have a worker choose and ready a device. It gets no other task until it has."""
         worker.info = WorkerInfo()
-        self.submit(worker, "greet", self._init, partial(self._on_info, worker), priority=3)
+        self.submit(worker, Task("greet", self._init, partial(self._on_info, worker), priority=3))
 
     def _on_info(self, worker: WorkerState, info: WorkerInfo) -> None:
         if (reason := info.unusable_reason) and not (info.lacks_device or self._processes):

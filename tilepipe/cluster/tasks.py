@@ -11,7 +11,7 @@ from tilepipe.cluster.path_checks import check_paths
 from tilepipe.cluster.workers.sizing import threads_that_fit, too_many_threads
 from tilepipe.devices.faults import Fault, NoDevice
 from tilepipe.errors import TilepipeError, notice
-from tilepipe.execution.executor import Task, WorkerInfo
+from tilepipe.execution.executor import TaskFunction, WorkerInfo
 from tilepipe.execution.tasks import Outcome, TaskContext, WorkerResources, run_task
 from tilepipe.io.entries import File
 
@@ -20,14 +20,14 @@ from tilepipe.io.entries import File
 class TaskWrapper:
     """What dask runs."""
 
-    task: Task[object]
+    function: TaskFunction
     quarantined: Sequence[Fault]
 
     def __call__(self) -> Outcome:
         resources = DeviceLockPlugin.here().resources
         resources.backends.quarantine(self.quarantined)
         try:
-            return run_task(self.task, resources, context_meter.meter)
+            return run_task(self.function, resources, context_meter.meter)
         except TilepipeError as error:
             # dask sends a bare Exception in the place of one whose causes it cannot pickle.
             error.__cause__ = error.__context__ = None

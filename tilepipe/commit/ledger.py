@@ -60,6 +60,9 @@ class Ledger:
             self._writes.popleft().result()
         self.accept(node, part)
 
+    def commit_overview(self, node: Node, part: StagedNode) -> None:
+        self.commit(node, self.inputs(node), part, {})
+
     def accept(self, node: Node, part: StagedNode) -> None:
         self._parts[node] = part
         for parent in self.writer.pyramid.parents(node):

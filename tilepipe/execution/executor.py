@@ -6,17 +6,28 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from tilepipe.core.grid import Window
 from tilepipe.devices.faults import DeviceId, Fault
 from tilepipe.execution.progress import Monitor
 from tilepipe.execution.tasks import WorkerResources
 
-Result = TypeVar("Result")
-Task = Callable[[WorkerResources], Result]
+TaskFunction = Callable[[WorkerResources], Any]
 
 _SPARE_TASKS = 2  # for each worker, so that no thread waits for the client
+
+
+@dataclass
+class Task:
+    """A function for a worker to run, and what the client does with its result."""
+
+    name: str
+    function: TaskFunction
+    on_result: Callable[[Any], None]
+    priority: int = 0
+    chunk: Window | None = None  # the one that it warps, for the monitor
+    lost_workers: int = 0  # those that died while they had it
 
 
 class WorkerInfo(NamedTuple):
@@ -49,15 +60,7 @@ class Executor(Protocol):
     def workers(self) -> list[WorkerState]:
         """Return the workers whose device is ready."""
 
-    def submit(
-        self,
-        worker: WorkerState,
-        name: str,
-        task: Task[Result],
-        on_result: Callable[[Result], None],
-        priority: int = 0,
-        chunk: Window | None = None,
-    ) -> None:
+    def submit(self, worker: WorkerState, task: Task) -> None:
         """Run `task` on `worker`, or on another if that worker or its device fails."""
 
     def wait(self) -> None:
@@ -78,14 +81,14 @@ def with_room(executor: Executor) -> list[WorkerState]:
     return sorted(free, key=lambda worker: worker.busy / worker.threads)
 
 
-def run_all(executor: Executor, name: str, tasks: Iterable[Task[Result]]) -> list[Result]:
+def run_all(executor: Executor, name: str, functions: Iterable[TaskFunction]) -> list[object]:
     """Run tasks as workers have room for them, and return their results in order."""
-    results: dict[int, Result] = {}
+    results: dict[int, object] = {}
     started = 0
-    for started, task in enumerate(tasks, 1):
+    for started, function in enumerate(functions, 1):
         while not (free := with_room(executor)):
             executor.wait()
-        executor.submit(free[0], name, task, partial(results.__setitem__, started))
+        executor.submit(free[0], Task(name, function, partial(results.__setitem__, started)))
     while len(results) < started:
         executor.wait()
     return [result for _, result in sorted(results.items())]

@@ -3,11 +3,8 @@
 It is for the CPU alone, because nothing could end a thread that a GPU's driver had hung.
 """
 
-from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any
 
-from tilepipe.core.grid import Window
 from tilepipe.devices.faults import DeviceId
 from tilepipe.execution.executor import Executor, Task, WorkerInfo, WorkerState
 from tilepipe.execution.progress import Monitor
@@ -20,28 +17,20 @@ class InProcessExecutor(Executor):
         self.monitor, self._usage = Monitor(), usage
         self._worker = WorkerState("", threads, WorkerInfo(device=DeviceId.here("CPU", "cpu")))
         self._pool, self._resources = ThreadPoolExecutor(threads, "task"), WorkerResources()
-        self._running: dict[Future[Outcome], Callable[[Any], None]] = {}
+        self._running: dict[Future[Outcome], Task] = {}
 
     def workers(self) -> list[WorkerState]:
         self._worker.busy = len(self._running)
         return [self._worker]
 
-    def submit(
-        self,
-        worker: WorkerState,
-        name: str,
-        task: Task[Any],
-        on_result: Callable[[Any], None],
-        priority: int = 0,
-        chunk: Window | None = None,
-    ) -> None:
-        self._running[self._pool.submit(run_task, task, self._resources)] = on_result
+    def submit(self, worker: WorkerState, task: Task) -> None:
+        self._running[self._pool.submit(run_task, task.function, self._resources)] = task
 
     def wait(self) -> None:
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
             outcome = future.result()
             self._usage.add_task(outcome.seconds, outcome.notices)
-            self._running.pop(future)(outcome.result)
+            self._running.pop(future).on_result(outcome.result)
 
     def cancel_all(self) -> None:
         self._running.clear()

@@ -9,16 +9,14 @@ from functools import partial
 
 from tilepipe.commit.assemble import Copy, copy_here
 from tilepipe.commit.ledger import Ledger
-from tilepipe.commit.staging import StagedNode
 from tilepipe.devices.faults import DeviceId, Fault
 from tilepipe.execution import tasks
 from tilepipe.execution.dispatch import Dispatcher
-from tilepipe.execution.executor import Executor, WorkerState, run_all, with_room
+from tilepipe.execution.executor import Executor, Task, WorkerState, run_all, with_room
 from tilepipe.execution.prepare import PreparedJob, confirm_sources
 from tilepipe.execution.progress import ChunkState, Phase, Progress
 from tilepipe.execution.tasks import ChunkResult, TaskContext
 from tilepipe.execution.usage import Usage
-from tilepipe.formats.pyramid import Node
 from tilepipe.model.plan import Chunk
 from tilepipe.sources.raster import Raster
 
@@ -79,7 +77,7 @@ class JobLoop:
         def run(copies: Iterable[Copy]) -> list[object]:
             if not by_workers:
                 return copy_here(ledger.staging, copies)
-            assembling = (tasks.Assemble(ledger.staging, copy) for copy in copies)
+            assembling = (partial(tasks.assemble_task, ledger.staging, copy) for copy in copies)
             return run_all(self._executor, "assemble", assembling)
 
         ledger.close()
@@ -112,23 +110,30 @@ class JobLoop:
 
     def _submit_next(self, worker: WorkerState) -> bool:
         """Give a worker its next task, and return whether there was one."""
-        submit, machine = partial(self._executor.submit, worker), worker.info.machine
+        if task := self._next_task(worker.info.machine):
+            self._executor.submit(worker, task)
+        return task is not None
+
+    def _next_task(self, machine: str) -> Task | None:
         for ledger in self._ledgers:
             if ledger.ready_overviews:
                 inputs = ledger.overview_inputs(node := ledger.ready_overviews.popleft())
-                overview = tasks.Overview(self._plan.spec, ledger.writer, node, inputs)
-                submit("overview", overview, partial(self._on_overview_result, ledger, node), 1)
-                return True
+                overview = partial(
+                    tasks.overview_task, self._plan.spec, ledger.writer, node, inputs
+                )
+                return Task("overview", overview, partial(ledger.commit_overview, node), priority=1)
         item = self._dispatcher.next_for(machine)
         if isinstance(item, Raster):
-            unpack = tasks.Unpack(self._context, item)
-            submit("unpack", unpack, partial(self._on_unpack_result, machine, item), 2)
-            return True
-        number = self._dispatcher.early_for(machine) if item is None else item
-        if number is not None:
-            warp = tasks.WarpChunk(self._context, chunk := self._chunks[number], item is None)
-            submit("warp", warp, partial(self._on_chunk_result, machine, number), 0, chunk.square)
-        return number is not None
+            unpack = partial(tasks.unpack_task, self._context, item)
+            return Task(
+                "unpack", unpack, partial(self._on_unpack_result, machine, item), priority=2
+            )
+        if (number := self._dispatcher.early_for(machine) if item is None else item) is None:
+            return None
+        warp = partial(tasks.warp_task, self._context, chunk := self._chunks[number], item is None)
+        return Task(
+            "warp", warp, partial(self._on_chunk_result, machine, number), chunk=chunk.square
+        )
 
     def _on_unpack_result(self, machine: str, raster: Raster, attempt: str) -> None:
         self._dispatcher.unpacked(machine, raster)
@@ -147,9 +152,6 @@ class JobLoop:
             self._executor.monitor.mark(self._chunks[number].square, ChunkState.WAITING)
             self._dispatcher.again(number)
 
-    def _on_overview_result(self, ledger: Ledger, node: Node, staged: StagedNode) -> None:
-        ledger.commit(node, ledger.inputs(node), staged, {})
-
     def _commit_chunk(self, number: int, result: ChunkResult) -> None:
         chunk = self._chunks[number]
         self._unfinished.remove(number)
@@ -162,6 +164,6 @@ class JobLoop:
         self._executor.monitor.mark(chunk.square, ChunkState.DONE)
         self._progress.advance(pixels)
         if keys := self._dispatcher.finished(number):
-            release = tasks.Release(self._context, keys)
+            release = partial(tasks.release_task, self._context, keys)
             for worker in {each.info.machine: each for each in self._executor.workers()}.values():
-                self._executor.submit(worker, "release", release, lambda _: None)
+                self._executor.submit(worker, Task("release", release, lambda _: None))

@@ -1,4 +1,4 @@
-"""What workers do. Each task is a small frozen value that is called; none returns pixels."""
+"""What workers do. Each task takes small values and then its worker, and none returns pixels."""
 
 import secrets
 import threading
@@ -86,75 +86,54 @@ def run_task(
         return Outcome(task(worker), seconds, notices, list(worker.backends.faults.values()))
 
 
-@dataclass(frozen=True, slots=True)
-class Unpack:
-    context: TaskContext
-    raster: Raster
-
-    def __call__(self, worker: WorkerResources) -> str:
-        with stage("unpack"):
-            return unpack(self.raster, worker.scratch(self.context))
-
-
-@dataclass(frozen=True, slots=True)
-class Release:
-    context: TaskContext
-    keys: Sequence[str]
-
-    def __call__(self, worker: WorkerResources) -> None:
-        worker.scratch(self.context).release(self.keys)
-
-
 class ChunkResult(NamedTuple):
     parts: list[StagedNode]  # one for each writer
     stats: dict[str, Any]
     device_id: DeviceId
     seconds: dict[str, float]  # by stage
-    attempts: set[str]  # at unpacking, that it read from before they had ended
+    attempts: set[str]  # the attempts at unpacking that it read from before they had ended
 
 
-@dataclass(frozen=True, slots=True)
-class WarpChunk:
-    context: TaskContext
-    chunk: Chunk
-    is_early: bool = False  # its sources are still being unpacked
-
-    def __call__(self, worker: WorkerResources) -> ChunkResult:
-        context, square = self.context, self.chunk.square
-        (backend, device_id), attempts = worker.backend(context), set[str]()
-        read = partial(read_window, worker.scratch(context))
-        if self.is_early:
-            read = partial(read_early, worker.scratch(context), attempts)
-        heights, stats = warp_chunk(context.warp_spec, square, self.chunk.layers, backend, read)
-        blob, spec = _blob_name(Node(0, square)), context.warp_spec.spec
-        parts = [
-            stage_node(writer, spec, writer.pyramid.leaf(square), heights, blob, backend)
-            for writer in context.writers
-        ]
-        stats |= {"device": list(backend.device), "unit": device_id.key}
-        return ChunkResult(parts, stats, device_id, stage_seconds(), attempts)
+def unpack_task(context: TaskContext, raster: Raster, worker: WorkerResources) -> str:
+    with stage("unpack"):
+        return unpack(raster, worker.scratch(context))
 
 
-@dataclass(frozen=True, slots=True)
-class Overview:
-    spec: OutputSpec
-    writer: Writer
-    node: Node
-    overview_inputs: Sequence[OverviewInput]
-
-    def __call__(self, worker: WorkerResources) -> StagedNode:
-        heights = gather_overview_inputs(self.writer, self.node, self.overview_inputs)
-        return stage_node(self.writer, self.spec, self.node, heights, _blob_name(self.node))
+def release_task(context: TaskContext, keys: Sequence[str], worker: WorkerResources) -> None:
+    worker.scratch(context).release(keys)
 
 
-@dataclass(frozen=True, slots=True)
-class Assemble:
-    staging: Staging
-    copy: Copy
+def warp_task(
+    context: TaskContext, chunk: Chunk, early: bool, worker: WorkerResources
+) -> ChunkResult:
+    """Warp a chunk, and stage it for each output. An `early` one's sources are still unpacking."""
+    (backend, device_id), attempts = worker.backend(context), set[str]()
+    scratch = worker.scratch(context)
+    read = partial(read_early, scratch, attempts) if early else partial(read_window, scratch)
+    heights, stats = warp_chunk(context.warp_spec, chunk.square, chunk.layers, backend, read)
+    blob, spec = _blob_name(Node(0, chunk.square)), context.warp_spec.spec
+    parts = [
+        stage_node(writer, spec, writer.pyramid.leaf(chunk.square), heights, blob, backend)
+        for writer in context.writers
+    ]
+    stats |= {"device": list(backend.device), "unit": device_id.key}
+    return ChunkResult(parts, stats, device_id, stage_seconds(), attempts)
 
-    def __call__(self, worker: WorkerResources) -> object:
-        with stage("assemble"):
-            return assemble_from_afar(self.staging, self.copy)
+
+def overview_task(
+    spec: OutputSpec,
+    writer: Writer,
+    node: Node,
+    inputs: Sequence[OverviewInput],
+    _: WorkerResources,
+) -> StagedNode:
+    heights = gather_overview_inputs(writer, node, inputs)
+    return stage_node(writer, spec, node, heights, _blob_name(node))
+
+
+def assemble_task(staging: Staging, copy: Copy, _: WorkerResources) -> object:
+    with stage("assemble"):
+        return assemble_from_afar(staging, copy)
 
 
 def _blob_name(node: Node) -> str:
