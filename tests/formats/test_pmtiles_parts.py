@@ -12,10 +12,10 @@ from tests.support.rasters import hills
 from tests.support.terrain import decode, open_archive, tile_bytes
 from tilepipe.commit.staging import Staging
 from tilepipe.core.grid import Window
+from tilepipe.core.hilbert import tile_ids, tile_place
 from tilepipe.formats.pmtiles.archive import Archive
 from tilepipe.formats.pmtiles.checksums import checked_contents
 from tilepipe.formats.pmtiles.colours import Palette
-from tilepipe.formats.pmtiles.directory import tile_ids, tile_place
 from tilepipe.formats.pmtiles.images import encode_image
 from tilepipe.formats.pmtiles.writer import PmtilesWriter
 from tilepipe.formats.pyramid import Pyramid

@@ -13,6 +13,16 @@ if TYPE_CHECKING:
 from tilepipe.cluster.network import LOOPBACK, Tls
 
 
+def add_dashboard_argument(parser: ArgumentParser, port: int, about: str) -> None:
+    parser.add_argument(
+        "--dashboard-address",
+        metavar="HOST:PORT",
+        type=dashboard_address,
+        default=f"{LOOPBACK}:{port}",
+        help=f"{about}; default: %(default)s",
+    )
+
+
 def add_security_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--tls-ca-file", metavar="FILE", help="whose certificates to trust")
     parser.add_argument("--tls-cert", metavar="FILE", help="this process's certificate")

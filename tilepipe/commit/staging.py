@@ -68,25 +68,14 @@ class Record(NamedTuple):
     stats: dict[str, Any]  # for the report
 
 
-@dataclass(frozen=True, slots=True)
 class Staging:
-    folder: Location
+    def __init__(self, folder: Location) -> None:
+        self.folder, self.blobs = folder, folder / "blobs"
+        self.journal, self.claim = folder / "journal", folder / "claim"
 
     @classmethod
     def beside(cls, output: Location) -> "Staging":
         return cls(output.parent / f".{output.name}.tilepipe")
-
-    @property
-    def blobs(self) -> Location:
-        return self.folder / "blobs"
-
-    @property
-    def journal(self) -> Location:
-        return self.folder / "journal"
-
-    @property
-    def claim(self) -> Location:
-        return self.folder / "claim"
 
     def exists(self) -> bool:
         return self.folder.is_folder()

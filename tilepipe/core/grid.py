@@ -136,6 +136,12 @@ class Grid:
         x, y = to_world(self.transform, cols, rows)
         return float(x.min()), float(y.min()), float(x.max()), float(y.max())
 
+    def cropped(self, window: Window) -> Grid:
+        """Return the part of this grid, which must not be rotated, that a window covers."""
+        a, b, c, d, e, f = self.transform[:6]
+        transform = Affine(a, b, c + a * window.left, d, e, f + e * window.top)
+        return Grid(self.crs, transform, window.width, window.height)
+
     def overview(self, level: int) -> Grid:
         """This grid after `level` halvings, each rounding its size up."""
         factor = 1 << level

@@ -2,8 +2,11 @@
 
 import ctypes
 import gc
+import json
 import os
 import sys
+import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,6 +35,23 @@ def tune_interpreter() -> None:
 def child_environment() -> dict[str, str]:
     """In which `python -P -m` imports what this process would."""
     return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+
+
+def exit_with_parent() -> None:
+    """End this process when its standard input closes, as it does however its parent ends."""
+    threading.Thread(target=lambda: (sys.stdin.buffer.read(), os._exit(0)), daemon=True).start()
+
+
+def line_to_parent() -> Callable[[object], None]:
+    """Take standard output for lines of JSON. Whatever a driver prints goes to standard error."""
+    descriptor = os.dup(1)
+    os.dup2(2, 1)
+
+    def send(value: object) -> None:
+        with suppress(BrokenPipeError):  # the parent has died, and this process is about to
+            os.write(descriptor, json.dumps(value).encode() + b"\n")
+
+    return send
 
 
 def usable_cores() -> int:

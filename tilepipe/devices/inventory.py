@@ -9,15 +9,8 @@ from typing import Any
 
 from tilepipe.core.process_setup import child_environment
 
-_UNKNOWN = {
-    "name": "OpenCL",
-    "kind": "opencl",
-    "is_gpu": False,
-    "driver": None,
-    "memory_bytes": None,
-    "pixels_per_second": None,
-    "fault": None,
-}
+_UNKNOWN: dict[str, Any] = {"name": "OpenCL", "kind": "opencl", "is_gpu": False}
+_UNKNOWN |= dict.fromkeys(("driver", "memory_bytes", "pixels_per_second", "fault"))
 
 
 def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:

@@ -4,7 +4,6 @@ It has a process to itself, since a driver may hang or crash. It prints what it 
 a JSON object a line, so that all before a crash is kept.
 """
 
-import json
 import math
 import os
 import sys
@@ -16,6 +15,7 @@ from affine import Affine
 
 from tilepipe.core.grid import Window
 from tilepipe.core.methods import Method
+from tilepipe.core.process_setup import line_to_parent
 from tilepipe.devices.checks import self_test
 from tilepipe.devices.discover import find_devices
 from tilepipe.devices.faults import DeviceFailed
@@ -30,11 +30,10 @@ _SIDE_ON_GPU, _SIDE_ON_CPU = 2048, 512
 
 
 def main() -> None:
-    to_parent = os.dup(1)
-    os.dup2(2, 1)  # drivers print
+    send = line_to_parent()
 
     def tell(**facts: object) -> None:
-        os.write(to_parent, json.dumps(facts).encode() + b"\n")
+        send(facts)
 
     if sys.argv[1] == "cpu":
         _try_cpu(tell)

@@ -11,11 +11,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from tilepipe.core.grid import NOWHERE, Window
+import numpy as np
+
+from tilepipe.core.grid import NOWHERE, Window, middle
+from tilepipe.core.hilbert import tile_ids
 from tilepipe.model.plan import Chunk
 from tilepipe.sources.partial_read import can_read_early
 from tilepipe.sources.raster import Raster
 
+_CURVE_ZOOM = 18  # enough for the longest side, in the smallest chunks
 _CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
 # A chunk that needs more than this fetches as it reads, or all of it would sit in scratch at once.
 _MAX_BYTES_AHEAD = 8 << 30
@@ -184,24 +188,11 @@ def _in_working_order(chunks: Sequence[Chunk]) -> list[int]:
     for chunk in chunks:
         for raster in chunk.rasters:
             spans[raster.key] |= chunk.square.coarsened(chunk.square.width)
-    places = {
-        key: _hilbert((span.left + span.right) // 2, (span.top + span.bottom) // 2)
-        for key, span in spans.items()
-    }
+    centres = np.array([middle(span)[:2] for span in spans.values()]).reshape(-1, 2)
+    places = dict(zip(spans, tile_ids(_CURVE_ZOOM, *centres.T).tolist(), strict=True))
     last = [max((places[r.key] for r in chunk.rasters), default=0) for chunk in chunks]
     return sorted(range(len(chunks)), key=last.__getitem__)
 
 
 def _packed(chunk: Chunk) -> list[Raster]:
     return list({r.key: r for r in chunk.rasters if r.needs_unpacking}.values())
-
-
-def _hilbert(x: int, y: int) -> int:
-    """How far along the curve a cell lies."""
-    distance = 0
-    for bit in reversed(range(18)):  # enough for the longest side, in the smallest chunks
-        right, lower = x >> bit & 1, y >> bit & 1
-        distance = distance << 2 | (3 * right ^ lower)
-        if not lower:
-            x, y = (~y, ~x) if right else (y, x)
-    return distance

@@ -13,13 +13,17 @@ import os
 import pickle
 import subprocess
 import sys
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from tilepipe.core.process_setup import child_environment, tune_interpreter, usable_cores
+from tilepipe.core.process_setup import (
+    child_environment,
+    exit_with_parent,
+    tune_interpreter,
+    usable_cores,
+)
 
 if TYPE_CHECKING:
     from tilepipe.config import Run
@@ -83,13 +87,9 @@ def _main() -> None:
     import tilepipe.sources.unpack  # while the parent plans
     from tilepipe.io.scratch import Scratch
 
-    def end_with_parent() -> None:
-        sys.stdin.buffer.read()
-        os._exit(0)
-
     with suppress(Exception):
         rasters, parent, run, cores, keyring = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=end_with_parent, daemon=True).start()
+        exit_with_parent()
         tilepipe.io.location.keyring.update(keyring)
         _unpack_all(rasters, Scratch(parent, run), cores).shutdown()
     os._exit(0)

@@ -12,7 +12,6 @@ from tilepipe.config import Config, Output
 from tilepipe.core.grid import Window
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.devices.discover import might_have_device
-from tilepipe.explain.cover import pixels_over
 from tilepipe.formats.registry import all_formats
 from tilepipe.io.entries import Entry, Member
 from tilepipe.model.layer import Layer, PlacedRaster
@@ -37,7 +36,7 @@ def covered_pixels(plan: Plan) -> int:
         square = chunk.square & plan.spec.grid.window
         total += _union_pixels(at & square for tile in tiles for at in tile.footprints)
     # Boxes overstate tiles that are turned, and a sum overstates tiles that overlap.
-    summed = sum(pixels_over(layer, tile) for layer in plan.layers for tile in layer.tiles)
+    summed = sum(_pixels_over(layer, tile) for layer in plan.layers for tile in layer.tiles)
     return min(total, round(summed))
 
 
@@ -67,7 +66,7 @@ def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
 def memory(config: Config, plan: Plan) -> Memory:
     """For a cluster on this machine, with one GPU if it has any."""
     run, workers = config.run, local_workers(config.run)
-    threads = worker_size(run, workers).threads
+    threads, _ = worker_size(run, workers)
     chunk = max(map(plan.pixels, plan.chunks))
     window = max(
         min(chunk * _density(layer, layer.tiles[0]), layer.extent.pixels, WINDOW_PIXELS)
@@ -79,6 +78,16 @@ def memory(config: Config, plan: Plan) -> Memory:
     processes = workers + (has_driver or workers > 1)
     idle = processes * _PROCESS_BYTES + workers * has_driver * _DRIVER_BYTES
     return Memory(round(idle + min(workers * threads, len(plan.chunks)) * each), workers, threads)
+
+
+def _pixels_over(layer: Layer, tile: PlacedRaster) -> float:
+    """Of the target, from a sample of each footprint."""
+    across, down = (np.mgrid[:16, :16] + 0.5) / 16
+    total = 0.0
+    for box in tile.footprints:
+        u, v = box.left + across * box.width, box.top + down * box.height
+        total += box.pixels * float(layer.lies_under(tile, u, v).mean())
+    return total
 
 
 def _density(layer: Layer, tile: PlacedRaster) -> float:

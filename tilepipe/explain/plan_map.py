@@ -8,7 +8,6 @@ from PIL import Image, ImageDraw
 
 from tilepipe.core.grid import Window, to_pixels
 from tilepipe.core.humanize import counted
-from tilepipe.explain.cover import lies_under
 from tilepipe.explain.figure import FONT, INK, KEY_HEIGHT, Figure, fitted
 from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.plan import Chunk, Plan
@@ -73,7 +72,7 @@ def _paint(
 ) -> None:
     for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
         rows, cols = np.mgrid[box.top : box.bottom, box.left : box.right] + 0.5
-        inside = lies_under(layer, tile, cols / scale[0], rows / scale[1])
+        inside = layer.lies_under(tile, cols / scale[0], rows / scale[1])
         is_speck = min(box.shape) <= 2 and not inside.any()
         owners[box.top : box.bottom, box.left : box.right][inside | is_speck] = number
 

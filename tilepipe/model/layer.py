@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilepipe.core.grid import NOWHERE, Floats, Heights, Window
 from tilepipe.model.datum_shift import DatumShift
@@ -74,6 +75,14 @@ class Layer:
         middle = x.flat[x.size // 2]
         # A layer that repeats can be read past its edge, so its seam need not show as a jump.
         return wrapped(x, period, near=middle) if self.turn and np.isfinite(middle) else x
+
+    def lies_under(
+        self, tile: PlacedRaster, u: Floats, v: Floats, slack: float = 0
+    ) -> NDArray[np.bool_]:
+        """Tell which target points a tile covers. An outline would tear at a pole or a date line."""
+        (left, top, right, bottom), (x, y) = tile.window, self.projection.to_source(u, v)
+        x = wrapped(x, self.projection.source_period, near=(left + right) / 2)
+        return (x >= left - slack) & (x < right + slack) & (y >= top - slack) & (y < bottom + slack)
 
     def covers(self, target: Window) -> bool:
         return any(target & footprint for tile in self.tiles for footprint in tile.footprints)

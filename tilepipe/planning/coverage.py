@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from rasterio.features import shapes
 
-from tilepipe.core.grid import Bounds, Grid, Window
+from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window
 from tilepipe.model.layer import Layer, Overlap, PlacedRaster
-from tilepipe.model.projection import wrapped
 
 _COLLAR = 16  # pixels that neighbouring tiles of one product may share
 _HAIRLINE = 0.01  # source pixels between tiles that still abut
@@ -43,7 +41,8 @@ def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
         for tile in layer.tiles:
             for footprint in tile.footprints:
                 part = footprint.coarsened(step)
-                bare[part.slices(cells)] &= ~_covers(layer, tile, part, step)
+                v, u = (np.mgrid[part.slices(NOWHERE)] + 0.5) * step
+                bare[part.slices(cells)] &= ~layer.lies_under(tile, u, v, _HAIRLINE)
 
     a, _, c, _, e, f = grid.transform[:6]
     gaps = []
@@ -60,12 +59,3 @@ def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
 def _is_broad(one: Window, other: Window) -> bool:
     sizes = zip((one & other).shape, one.shape, other.shape, strict=True)
     return all(shared > min(_COLLAR, first / 8, second / 8) for shared, first, second in sizes)
-
-
-def _covers(layer: Layer, tile: PlacedRaster, cells: Window, step: int) -> NDArray[np.bool_]:
-    v, u = (np.mgrid[cells.top : cells.bottom, cells.left : cells.right] + 0.5) * step
-    x, y = layer.projection.to_source(u, v)
-    left, top, right, bottom = tile.window
-    x = wrapped(x - (left + right) / 2, layer.projection.source_period)
-    inside: NDArray[np.bool_] = np.abs(x) <= tile.window.width / 2 + _HAIRLINE
-    return inside & (np.abs(y - (top + bottom) / 2) <= tile.window.height / 2 + _HAIRLINE)

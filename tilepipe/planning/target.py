@@ -253,6 +253,4 @@ def _without_blank_borders(grid: Grid, mosaic: Mosaic, projection: Projection) -
         if smaller == kept or min(smaller.shape) < 2:
             break
         kept = smaller
-    a, b, c, d, e, f = grid.transform[:6]
-    transform = Affine(a, b, c + a * kept.left, d, e, f + e * kept.top)
-    return Grid(grid.crs, transform, kept.width, kept.height)
+    return grid.cropped(kept)

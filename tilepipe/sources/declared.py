@@ -6,6 +6,8 @@ from functools import lru_cache
 
 from pyproj import CRS
 
+from tilepipe.core.output_spec import METRES
+
 _SPELLINGS = {
     "m": r"m|met(er|re)s?",
     "cm": r"cm|centimet(er|re)s?",
@@ -14,7 +16,6 @@ _SPELLINGS = {
     "ft": r"(international )?(ft|foot|feet)",
     "us-ft": r"us (survey )?(ft|foot|feet)|(ft|foot|feet) ?us",
 }
-_METRES = {"m": 1, "cm": 0.01, "mm": 0.001, "km": 1000, "ft": 0.3048, "us-ft": 1200 / 3937}
 
 
 def unit_named(name: str) -> str | None:
@@ -55,6 +56,4 @@ def vertical_unit(text: str) -> str | None:
 
 
 def _unit_of(metres: float) -> str | None:
-    return next(
-        (u for u, size in _METRES.items() if math.isclose(size, metres, rel_tol=5e-7)), None
-    )
+    return next((u for u, size in METRES.items() if math.isclose(size, metres, rel_tol=5e-7)), None)

@@ -58,7 +58,7 @@ def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdi
 
 def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
     findings, pyramid = Findings(writer), writer.pyramid
-    faults: dict[str, None] = {}
+    faults: list[str] = []
     try:
         if not (writer.location.stat() or writer.location.files(recursive=False)):
             state = "unfinished" if Staging.beside(writer.location).exists() else "not there"
@@ -71,19 +71,16 @@ def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
             window = window.relative_to(pyramid.extent)
             if not level:
                 findings.occupied.update(squares := list(window.squares(chunk_size)))
-            if isinstance(tile, str):
-                if level:
-                    faults[f"overview {level}, tile {row}, {col} ({_extent(window)}): {tile}"] = (
-                        None
-                    )
-                else:
-                    faults.update((f"{_name(square, plan)}: {tile}", None) for square in squares)
+            if isinstance(tile, str) and level:
+                faults.append(f"overview {level}, tile {row}, {col} ({_extent(window)}): {tile}")
+            elif isinstance(tile, str):
+                faults += [f"{_name(square, plan)}: {tile}" for square in squares]
         expected = plan.output_fingerprint(writer.signature())
         if not faults and writer.finished_fingerprint() != expected:
-            faults["it is whole, but was made from other sources or settings than these"] = None
+            faults.append("it is whole, but was made from other sources or settings than these")
     except TilepipeError as error:
-        faults[str(error).removeprefix(f"{writer.location}: ").rstrip(".")] = None
-    findings.faults.extend(faults)
+        faults.append(str(error).removeprefix(f"{writer.location}: ").rstrip("."))
+    findings.faults.extend(dict.fromkeys(faults))
     return findings
 
 
@@ -105,12 +102,8 @@ def _recompute(
     scratch: Scratch,
     progress: Progress,
 ) -> None:
-    check = partial(
-        recompute,
-        plan,
-        writers=[output.writer for output in outputs],
-        read=partial(read_window, scratch),
-    )
+    writers = [output.writer for output in outputs]
+    check = partial(recompute, plan, writers=writers, read=partial(read_window, scratch))
     readers = Counter(raster.key for chunk in chunks for raster in chunk.rasters)
     progress.begin(len(chunks), 0)
     try:

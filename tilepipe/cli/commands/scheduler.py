@@ -11,13 +11,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--port", type=network_options.port, default=8786, help="default: %(default)s"
     )
-    parser.add_argument(
-        "--dashboard-address",
-        metavar="HOST:PORT",
-        type=network_options.dashboard_address,
-        default=f"{LOOPBACK}:8787",
-        help="it asks for no password; default: %(default)s",
-    )
+    network_options.add_dashboard_argument(parser, 8787, "it asks for no password")
     network_options.add_security_arguments(parser)
 
 

@@ -18,13 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default=0,
         help="of the first process, with the rest after it; default: any",
     )
-    parser.add_argument(
-        "--dashboard-address",
-        metavar="HOST:PORT",
-        type=network_options.dashboard_address,
-        default=f"{LOOPBACK}:0",
-        help="for /health and /metrics; default: %(default)s",
-    )
+    network_options.add_dashboard_argument(parser, 0, "for /health and /metrics")
     parser.add_argument(
         "--device",
         choices=["auto", "gpu", "opencl", "cpu"],

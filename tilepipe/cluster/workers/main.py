@@ -12,10 +12,9 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from functools import partial
 
 from tilepipe.core.methods import Method
-from tilepipe.core.process_setup import tune_interpreter
+from tilepipe.core.process_setup import exit_with_parent, line_to_parent, tune_interpreter
 from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.devices.faults import Fault
 from tilepipe.devices.watchdog import HangWatchdog
@@ -26,15 +25,9 @@ _FOR_FIRST_TASKS = "tilepipe.cluster.tasks", "tilepipe.formats.cog.writer"
 
 def main() -> None:
     tune_interpreter()
-    orders = json.loads(sys.argv[1])
-    to_parent = os.dup(1)
-    os.dup2(2, 1)  # drivers print
+    orders, send = json.loads(sys.argv[1]), line_to_parent()
 
-    def tell(kind: str, value: object) -> None:
-        with suppress(BrokenPipeError):  # the parent has died, and this process is about to
-            os.write(to_parent, json.dumps([kind, value]).encode() + b"\n")
-
-    backend_pool = BackendPool(HangWatchdog(partial(tell, "using")))
+    backend_pool = BackendPool(HangWatchdog(lambda call: send(["using", call])))
     backend_pool.watchdog.seconds = orders["timeout"]
     backend_pool.quarantine(Fault(*fields) for fields in orders["faults"])
 
@@ -43,7 +36,7 @@ def main() -> None:
         try:
             count = len(backend_pool.devices(orders["device"]))
         finally:
-            tell("devices", count)
+            send(["devices", count])
         if orders["method"]:
             with suppress(TilepipeError):  # the job's first task meets it again, and reports it
                 backend_pool.backend(orders["device"], Method[orders["method"].upper()])
@@ -61,7 +54,7 @@ async def _work(backend_pool: BackendPool, *, for_one_job: bool) -> None:
     for module in _FOR_FIRST_TASKS:  # while the parent plans
         importlib.import_module(module)
     if line := sys.stdin.readline():
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        exit_with_parent()
         settings = json.loads(line)
         location.keyring.update(settings.get("keyring", {}))
         # A worker that serves many jobs keeps dask's log, for its operator.
@@ -80,11 +73,6 @@ async def _work(backend_pool: BackendPool, *, for_one_job: bool) -> None:
             )
             await worker.finished()
     os._exit(0)  # a thread in a driver may never return
-
-
-def _end_with_parent() -> None:
-    sys.stdin.read()
-    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from dask.system import CPU_COUNT
 from distributed.system import MEMORY_LIMIT
@@ -16,22 +16,18 @@ if TYPE_CHECKING:
 _IDLE_BYTES = 400 << 20  # the libraries, and GDAL's cache
 
 
-class WorkerSize(NamedTuple):
-    threads: int
-    memory: int  # bytes
-
-
 def thread_bytes(chunk_size: int) -> int:
     """At worst: a source window and a tile beneath it; two layers of a chunk and their encoding."""
     return 4 * (2 * WINDOW_PIXELS + 4 * chunk_size**2)
 
 
-def worker_size(run: Run, workers: int) -> WorkerSize:
+def worker_size(run: Run, workers: int) -> tuple[int, int]:
+    """Return the threads of each local worker, and its memory in bytes."""
     memory = run.memory_limit or MEMORY_LIMIT // workers
     fit = threads_that_fit(memory, run.chunk_size)
     if run.threads and run.threads > fit:
         notice(too_many_threads(run.threads, fit, memory))
-    return WorkerSize(min(run.threads or max(CPU_COUNT // workers, 1), fit), memory)
+    return min(run.threads or max(CPU_COUNT // workers, 1), fit), memory
 
 
 def too_many_threads(threads: int, fit: int, memory: int) -> str:

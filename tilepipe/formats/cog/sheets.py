@@ -6,19 +6,15 @@ Sheets are cut from the tiles of one pyramid, so they hold the very pixels that 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
-from affine import Affine
 
 from tilepipe.core.grid import Heights, Window
 from tilepipe.errors import TilepipeError, notice
 from tilepipe.formats.cog import vrt
 from tilepipe.formats.cog.writer import CogWriter
-from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import StoredTile, is_sealed
 from tilepipe.formats.writer import FileLayout, TileIndex
-from tilepipe.io.location import Location
 
 VRT = "mosaic.vrt"
 SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
@@ -34,35 +30,22 @@ def sheet_writer(whole: CogWriter, size: int) -> "SheetWriter":
             f"{whole.location}: sheets of {size} pixels can have {depth - 1} overviews only. "
             "For all of them, make `sheet_size` a power of two."
         )
-    return SheetWriter(replace(whole, pyramid=replace(pyramid, depth=depth)), size)
+    return SheetWriter(
+        whole.location, replace(pyramid, depth=depth), whole.spec, whole.compression, size
+    )
 
 
-@dataclass(frozen=True, slots=True)
-class SheetWriter:
-    whole: CogWriter  # as if it were one file
+@dataclass(frozen=True)
+class SheetWriter(CogWriter):
+    """It encodes tiles as one COG would, and lays them out in many."""
+
     size: int
-    palette: ClassVar[None] = None
-
-    @property
-    def location(self) -> Location:
-        return self.whole.location
-
-    @property
-    def pyramid(self) -> Pyramid:
-        return self.whole.pyramid
-
-    @property
-    def codec(self) -> str:
-        return self.whole.codec
 
     def signature(self) -> list[object]:
-        return [*self.whole.signature(), self.size]
+        return [*super().signature(), self.size]
 
     def check(self, pixels: int) -> None:
         replace(self._sheet(0, 0), location=self.location).check(pixels)  # the largest
-
-    def encode(self, tile: Heights) -> bytes:
-        return self.whole.encode(tile)
 
     def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         levels = index.tiles["level"].astype(np.int64)
@@ -78,7 +61,7 @@ class SheetWriter:
                 tiles[axis] = tiles[axis] % spans[positions]
             windows[sheet.location.name] = self._window(*place)
             yield sheet.layout(sheet.location.name, tiles, index.spans(positions), fingerprint)
-        text = vrt.mosaic(self.whole.spec, self.pyramid, windows, fingerprint)
+        text = vrt.mosaic(self.spec, self.pyramid, windows, fingerprint)
         yield FileLayout(VRT, len(text), [text])
 
     def finished_fingerprint(self) -> str | None:
@@ -114,13 +97,6 @@ class SheetWriter:
         return square & self.pyramid.extent
 
     def _sheet(self, row: int, col: int) -> CogWriter:
-        window, grid = self._window(row, col), self.whole.spec.grid
-        a, b, c, d, e, f = grid.transform[:6]
-        transform = Affine(a, b, c + a * window.left, d, e, f + e * window.top)
-        grid = replace(grid, transform=transform, width=window.width, height=window.height)
-        return replace(
-            self.whole,
-            location=self.location / f"r{row:03}_c{col:03}.tif",
-            pyramid=replace(self.pyramid, extent=grid.window),
-            spec=replace(self.whole.spec, grid=grid),
-        )
+        grid, name = self.spec.grid.cropped(self._window(row, col)), f"r{row:03}_c{col:03}.tif"
+        pyramid, spec = replace(self.pyramid, extent=grid.window), replace(self.spec, grid=grid)
+        return CogWriter(self.location / name, pyramid, spec, self.compression)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilepipe.core.hilbert import tile_ids
 from tilepipe.errors import TilepipeError
-from tilepipe.formats.pmtiles.directory import Entries, parse_directory, tile_ids
+from tilepipe.formats.pmtiles.directory import Entries, parse_directory
 from tilepipe.io.location import Location
 
 NO_COMPRESSION, GZIP = 1, 2

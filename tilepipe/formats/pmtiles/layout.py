@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.formats.pmtiles.directory import ENTRY, Entries, Integers
+from tilepipe.core.hilbert import Integers
+from tilepipe.formats.pmtiles.directory import ENTRY, Entries
 from tilepipe.formats.writer import Span, TileIndex, Tiles
 
 _BATCH_BYTES = 16 << 20

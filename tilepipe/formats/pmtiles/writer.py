@@ -13,13 +13,14 @@ from isal import isal_zlib
 
 from tilepipe.core import webmap
 from tilepipe.core.grid import Heights, Window, void
+from tilepipe.core.hilbert import Integers, tile_ids, tile_place
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles import archive
 from tilepipe.formats.pmtiles.archive import Archive, Header
 from tilepipe.formats.pmtiles.checksums import checked_contents, checksums
 from tilepipe.formats.pmtiles.colours import Palette
-from tilepipe.formats.pmtiles.directory import Integers, directories, gzipped, tile_ids, tile_place
+from tilepipe.formats.pmtiles.directory import directories, gzipped
 from tilepipe.formats.pmtiles.images import decode_image, encode_image
 from tilepipe.formats.pmtiles.layout import Layout, kinds_of, lay_out
 from tilepipe.formats.pyramid import Pyramid
