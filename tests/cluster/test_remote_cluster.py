@@ -23,9 +23,8 @@ from tilepipe.cli import network_options
 from tilepipe.cli.commands import certificates
 from tilepipe.cluster import executor, network, services
 from tilepipe.cluster.device_plugin import Installer
-from tilepipe.cluster.path_checks import check_paths, sample_sources
 from tilepipe.cluster.quarantine import quarantined_faults
-from tilepipe.cluster.tasks import TaskWrapper
+from tilepipe.cluster.tasks import TaskWrapper, check_paths, sample_sources
 from tilepipe.cluster.workers.settings import start_worker
 from tilepipe.config import parse_config
 from tilepipe.devices.backend_pool import BackendPool

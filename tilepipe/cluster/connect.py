@@ -15,9 +15,7 @@ from tilepipe.cluster.device_plugin import Installer
 from tilepipe.cluster.executor import DaskExecutor
 from tilepipe.cluster.local import local_cluster
 from tilepipe.cluster.network import Tls
-from tilepipe.cluster.path_checks import sample_sources
-from tilepipe.cluster.tasks import InitWorker
-from tilepipe.cluster.versions import ASK_VERSION, version_mismatch
+from tilepipe.cluster.tasks import ASK_VERSION, InitWorker, sample_sources, version_mismatch
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.cluster.workers.settings import quiet_dask
 from tilepipe.config import Run

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from distributed import Client, Worker, WorkerPlugin
 
 from tilepipe.io.location import Location
-from tilepipe.model.grid_files import GridFile, keep_copy
+from tilepipe.model.datums import GridFile, keep_copy
 
 
 class DatumGridPlugin(WorkerPlugin):

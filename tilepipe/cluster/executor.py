@@ -18,8 +18,7 @@ from typing import Any
 from distributed import Client, Future, KilledWorker
 
 from tilepipe.cluster.quarantine import quarantined_faults, record_fault
-from tilepipe.cluster.tasks import InitWorker, TaskWrapper
-from tilepipe.cluster.versions import ASK_VERSION, version_mismatch
+from tilepipe.cluster.tasks import ASK_VERSION, InitWorker, TaskWrapper, version_mismatch
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.devices.faults import DeviceFailed, Fault, NoDevice
 from tilepipe.errors import Refused, TilepipeError

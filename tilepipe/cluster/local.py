@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from distributed import Client, Scheduler
 from distributed.utils import LoopRunner
 
-from tilepipe.cluster.dashboard.lazy import add_dashboard
+from tilepipe.cluster.dashboard.plugin import add_dashboard
 from tilepipe.cluster.network import LOOPBACK
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.cluster.workers.settings import quiet_dask, start_worker

@@ -14,7 +14,7 @@ from distributed import Scheduler, Security
 from distributed.comm.core import CommClosedError, connect
 from distributed.system import MEMORY_LIMIT
 
-from tilepipe.cluster.dashboard.lazy import add_dashboard
+from tilepipe.cluster.dashboard.plugin import add_dashboard
 from tilepipe.cluster.network import Tls
 from tilepipe.cluster.workers.processes import processes_for
 from tilepipe.cluster.workers.settings import DASK_SETTINGS

@@ -1,19 +1,36 @@
 """What dask runs: each task in a wrapper, and a first task that readies each worker."""
 
+import pkgutil
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from distributed import get_worker
 from distributed.metrics import context_meter
 
 from tilepipe.cluster.device_plugin import DeviceLockPlugin
-from tilepipe.cluster.path_checks import check_paths
 from tilepipe.cluster.workers.sizing import threads_that_fit, too_many_threads
+from tilepipe.commit.staging import Staging
+from tilepipe.core.version import __version__
 from tilepipe.devices.faults import Fault, NoDevice
 from tilepipe.errors import TilepipeError, notice
 from tilepipe.execution.executor import TaskFunction, WorkerInfo
 from tilepipe.execution.tasks import Outcome, TaskContext, WorkerResources, run_task
 from tilepipe.io.entries import File
+from tilepipe.io.location import Location
+from tilepipe.model.plan import Chunk
+
+# It takes no tilepipe to unpickle this.
+ASK_VERSION = partial(pkgutil.resolve_name, "tilepipe:__version__")
+
+
+def version_mismatch(answer: object) -> str | None:
+    """`answer` is what `ASK_VERSION` returned or raised."""
+    if answer == __version__:
+        return None
+    has = f"tilepipe {answer}" if isinstance(answer, str) else "no tilepipe that it can import"
+    return f"it has {has}, and this client has {__version__}. Install the same version on both."
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,3 +75,30 @@ class InitWorker:
             notice(too_many_threads(threads, fit, memory))
             return fit
         return None
+
+
+_MAX_SAMPLES = 16
+_REMEDY = "Mount it at the same path on every worker, or use s3://."
+
+
+def sample_sources(chunks: Sequence[Chunk]) -> tuple[File, ...]:
+    """One file from each folder of sources, or from enough of them."""
+    files = {raster.key: raster.files[0].outermost for chunk in chunks for raster in chunk.rasters}
+    by_folder = list({file.location.parent: file for file in files.values()}.values())
+    return tuple(by_folder[:: len(by_folder) // _MAX_SAMPLES + 1])
+
+
+def check_paths(sources: Sequence[File], outputs: Sequence[Location]) -> None:
+    for source in sources:
+        if not (found := source.location.stat()):
+            raise TilepipeError(f"{source}: this source is not there. {_REMEDY}")
+        if found.version != source.version:
+            raise TilepipeError(
+                f"{source}: this source is a copy of the client's, or has changed. {_REMEDY}"
+            )
+    for output in outputs:
+        staging, probe = Staging.beside(output), f"probe-{secrets.token_hex(6)}"
+        if not staging.claim.stat():
+            raise TilepipeError(f"{output}: this output's folder is not there. {_REMEDY}")
+        (staging.blobs / probe).write()
+        staging.blobs.remove_files([probe])

@@ -6,7 +6,7 @@ from tilepipe.core.humanize import counted, duration
 from tilepipe.core.version import __version__
 from tilepipe.execution.prepare import PreparedJob
 from tilepipe.execution.usage import Usage
-from tilepipe.model.operation import Operation
+from tilepipe.model.datums import Operation
 from tilepipe.model.plan import Plan
 from tilepipe.planning.crs import name_of
 from tilepipe.planning.heights import vertical_part

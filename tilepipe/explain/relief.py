@@ -10,8 +10,8 @@ from tilepipe.commit.staging import Staging
 from tilepipe.core.grid import Floats, Grid, Heights
 from tilepipe.errors import TilepipeError
 from tilepipe.explain.figure import INK, KEY_HEIGHT, Figure, fitted
+from tilepipe.formats.reading import Thumbnail
 from tilepipe.formats.registry import all_formats
-from tilepipe.formats.thumbnail import Thumbnail
 from tilepipe.io.location import Location
 from tilepipe.planning.crs import horizontal, name_of
 

@@ -11,7 +11,7 @@ from typing import ClassVar, Protocol
 from tilepipe.config import Output
 from tilepipe.config.formats import FORMATS
 from tilepipe.core.output_spec import OutputSpec
-from tilepipe.formats.thumbnail import Thumbnail
+from tilepipe.formats.reading import Thumbnail
 from tilepipe.formats.writer import Writer
 from tilepipe.io.location import Location
 from tilepipe.io.store import Stat

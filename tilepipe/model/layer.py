@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import NOWHERE, Floats, Heights, Window
-from tilepipe.model.datum_shift import DatumShift
+from tilepipe.model.datums import DatumShift
 from tilepipe.model.projection import Projection, wrapped
 from tilepipe.sources.raster import Raster
 
@@ -79,7 +79,7 @@ class Layer:
     def lies_under(
         self, tile: PlacedRaster, u: Floats, v: Floats, slack: float = 0
     ) -> NDArray[np.bool_]:
-        """Tell which target points a tile covers. An outline would tear at a pole or a date line."""
+        """Tell which target points a tile covers. An outline would tear at a pole or a cut."""
         (left, top, right, bottom), (x, y) = tile.window, self.projection.to_source(u, v)
         x = wrapped(x, self.projection.source_period, near=(left + right) / 2)
         return (x >= left - slack) & (x < right + slack) & (y >= top - slack) & (y < bottom + slack)

@@ -10,9 +10,8 @@ from tilepipe.core.grid import Bounds, Window
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.kernels.interface import Sampling
 from tilepipe.model.cutline import Cutline
-from tilepipe.model.grid_files import GridFile
+from tilepipe.model.datums import GridFile, Operation
 from tilepipe.model.layer import Layer
-from tilepipe.model.operation import Operation
 from tilepipe.sources.raster import Raster
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from affine import Affine
 
 from tilepipe.core.grid import Floats, to_pixels, to_world
-from tilepipe.model.grid_files import GridFile, transformer
+from tilepipe.model.datums import GridFile, transformer
 
 
 @dataclass(frozen=True, slots=True)

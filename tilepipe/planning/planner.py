@@ -16,8 +16,8 @@ from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError, notice
 from tilepipe.kernels.interface import Sampling
 from tilepipe.model.cutline import Cutline
+from tilepipe.model.datums import Operation
 from tilepipe.model.layer import Feather, Layer, Overlap, PlacedRaster
-from tilepipe.model.operation import Operation
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.model.projection import Projection
 from tilepipe.planning.coverage import enclosed_gaps, overlaps

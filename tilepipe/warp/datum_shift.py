@@ -5,8 +5,7 @@ from numpy.typing import NDArray
 
 from tilepipe.core.grid import Floats, Heights, Window, to_world
 from tilepipe.errors import TilepipeError
-from tilepipe.model.datum_shift import DatumShift
-from tilepipe.model.grid_files import transformer
+from tilepipe.model.datums import DatumShift, transformer
 from tilepipe.model.projection import Projection
 
 _STEPS = 32, 8  # pixels between nodes

@@ -4,7 +4,8 @@ from importlib.resources import files
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
-from tornado import web
+from distributed.diagnostics.task_stream import TaskStreamPlugin
+from tornado import httputil, web
 
 from tilepipe.cluster.dashboard.board import JobBoard
 from tilepipe.cluster.dashboard.events import TOPIC
@@ -82,3 +83,26 @@ class _Metrics(web.RequestHandler):
         from tilepipe.cluster.dashboard.metrics import MetricsHandler
 
         return MetricsHandler(*args, **kwargs)
+
+
+def add_dashboard(scheduler: Scheduler) -> None:
+    # From the start, so that a late visitor still sees the whole run.
+    scheduler.add_plugin(TaskStreamPlugin(scheduler))
+    scheduler.add_plugin(DashboardPlugin())
+    scheduler.http_application.add_application(_LazyDashboard(scheduler))
+
+
+class _LazyDashboard(web.Application):
+    """This loads dask's own pages for their first visitor, since importing them takes a second."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__()
+        self._scheduler: Scheduler | None = scheduler
+
+    def find_handler(self, request: httputil.HTTPServerRequest, **kwargs: Any) -> Any:
+        if scheduler := self._scheduler:
+            from distributed.dashboard.scheduler import connect
+
+            self._scheduler = None
+            connect(scheduler.http_application, scheduler.http_server, scheduler)
+        return None

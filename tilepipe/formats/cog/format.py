@@ -12,8 +12,8 @@ from tilepipe.formats.cog import sheets, vrt
 from tilepipe.formats.cog.reader import Stamp
 from tilepipe.formats.cog.writer import CogWriter
 from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import Thumbnail, thumbnail_level
 from tilepipe.formats.registry import Format
-from tilepipe.formats.thumbnail import Thumbnail, thumbnail_level
 from tilepipe.formats.writer import Writer
 from tilepipe.io import gdal
 from tilepipe.io.entries import File

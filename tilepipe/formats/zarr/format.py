@@ -13,8 +13,8 @@ from tilepipe.core.grid import Grid
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pyramid import Pyramid
+from tilepipe.formats.reading import Thumbnail, thumbnail_level
 from tilepipe.formats.registry import Format
-from tilepipe.formats.thumbnail import Thumbnail, thumbnail_level
 from tilepipe.formats.writer import Writer
 from tilepipe.formats.zarr.writer import ROOT, ZarrWriter
 from tilepipe.io.location import Location

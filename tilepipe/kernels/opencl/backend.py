@@ -42,7 +42,7 @@ class OpenClBackend:
 
     def encode(self, levels: Levels, nodata: float) -> Encoded | None:
         deflater = self._tested_deflater()
-        return deflater and deflater.encode(levels, nodata)
+        return deflater.encode(levels, nodata) if deflater else None
 
     def _tested_deflater(self) -> Deflater | None:
         with self._testing:

@@ -7,7 +7,7 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 from pyproj.transformer import AreaOfInterest, TransformerGroup
 
-from tilepipe.model.operation import Operation
+from tilepipe.model.datums import Operation
 
 
 def candidates(

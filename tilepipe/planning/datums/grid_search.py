@@ -15,8 +15,7 @@ from pyproj.exceptions import ProjError
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io.location import Location
-from tilepipe.model.grid_files import GridFile, grid_names, keep_copy, transformer
-from tilepipe.model.operation import Operation
+from tilepipe.model.datums import GridFile, Operation, grid_names, keep_copy, transformer
 
 
 class GridSearch:

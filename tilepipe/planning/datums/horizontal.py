@@ -11,8 +11,7 @@ from pyproj.exceptions import ProjError
 
 from tilepipe.core.grid import Floats
 from tilepipe.errors import TilepipeError, notice
-from tilepipe.model.grid_files import transformer
-from tilepipe.model.operation import Operation
+from tilepipe.model.datums import Operation, transformer
 from tilepipe.planning.crs import area, equivalent, horizontal, name_of
 from tilepipe.planning.datums.candidates import candidates
 from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply

@@ -4,9 +4,7 @@ import numpy as np
 
 from tilepipe.core.output_spec import METRES
 from tilepipe.errors import TilepipeError
-from tilepipe.model.datum_shift import DatumShift
-from tilepipe.model.grid_files import transformer
-from tilepipe.model.operation import Operation
+from tilepipe.model.datums import DatumShift, Operation, transformer
 from tilepipe.planning.crs import area, horizontal
 from tilepipe.planning.datums.candidates import candidates
 from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply

@@ -1,4 +1,4 @@
-"""PROJ's grid files, and where this process finds them.
+"""The PROJ operations that a plan has chosen, their grid files, and where a process finds those.
 
 Pipelines name grids without a folder, so that they mean the same on every machine.
 """
@@ -52,3 +52,27 @@ def transformer(pipeline: str, grids: Sequence[GridFile] = ()) -> Transformer:
 @cache
 def _folder() -> TemporaryDirectory[str]:
     return TemporaryDirectory(prefix="tilepipe-grids-")
+
+
+class Operation(NamedTuple):
+    pipeline: str  # easting first; empty if there is nothing to do
+    name: str
+    accuracy: float | None  # metres
+    grids: tuple[GridFile, ...] = ()
+
+    @property
+    def is_ballpark(self) -> bool:
+        return "ballpark" in self.name.lower()
+
+
+class DatumShift(NamedTuple):
+    """A height becomes `gain` times itself, plus what the pipeline makes of zero at its place."""
+
+    pipeline: str  # from the layer's CRS
+    grids: tuple[GridFile, ...]
+    gain: float
+    pipeline_unit: float  # both in metres
+    height_unit: float
+
+    def signature(self) -> list[object]:
+        return [self.pipeline, [grid.digest for grid in self.grids], *self[2:]]
