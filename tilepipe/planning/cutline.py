@@ -1,9 +1,12 @@
-"""Read a cutline's polygons, with the vector drivers in rasterio's GDAL."""
+"""Read a cutline's polygons, and place them in the target's CRS."""
 
-import ctypes
 import json
-from collections.abc import Iterator
-from ctypes import c_char_p, c_void_p
+import re
+import warnings
+import zipfile
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,20 +15,20 @@ from pyproj import CRS, Transformer
 
 from tilepipe.core.grid import Floats
 from tilepipe.errors import TilepipeError
-from tilepipe.io.gdal.library import libgdal
 from tilepipe.model.cutline import Polygon
 from tilepipe.planning.crs import cylinder, horizontal, name_of
 
 MAX_VERTICES = 200_000  # they travel with every task
 _STEPS = 500  # along the outline's longer side; a straight edge bends in another CRS
-_OPEN_VECTOR = 4
+_CURVES = {"CIRCULARSTRING", "COMPOUNDCURVE", "CURVEPOLYGON", "MULTICURVE", "MULTISURFACE"}
+_SHIFT = r'(?s)DATUM\["(?!(D_)?(WGS_1984|ETRS|European_T)).*TOWGS84'  # GDAL drops it for these
 
 
 def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
     """In `crs`. A file that names none of its own is in `assumed_crs`, as for gdalwarp."""
-    own_crs, shapes = _features(path)
-    polygons = [polygon for shape in shapes for polygon in _polygons(shape, path)]
-    if not polygons:
+    with warnings.catch_warnings(action="ignore"):  # pyogrio's, of what a cutline does not need
+        own_crs, shapes = _features(path)
+    if not (polygons := [polygon for shape in shapes for polygon in _polygons(shape, path)]):
         raise _wrong(path, "it holds no polygon", "Check the file")
     vertices = np.concatenate([ring for polygon in polygons for ring in polygon])
     if len(vertices) > MAX_VERTICES:
@@ -57,39 +60,35 @@ def _join_across_antimeridian(rings: list[Floats], period: float, path: str) -> 
 
 
 def _features(path: str) -> tuple[str, list[dict[str, Any]]]:
-    """The CRS of the file's first layer, and its geometries as GeoJSON."""
-    gdal = libgdal()
-
-    def call(name: str, *arguments: object) -> c_void_p:
-        return c_void_p(getattr(gdal, name)(*arguments))
-
-    def taken(text: c_void_p) -> str:
-        value = c_char_p(text.value).value or b""
-        gdal.VSIFree(text)
-        return value.decode()
+    """Return the CRS of the file's first layer, and its geometries as GeoJSON."""
+    from pyogrio import errors, raw, read_info, util
 
     name = f"/vsizip/{path}" if path.lower().endswith(".zip") else path
-    with rasterio.Env():
-        if not (dataset := call("GDALOpenEx", name.encode(), _OPEN_VECTOR, None, None, None)):
-            raise _wrong(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage")
-        wkt, shapes = c_void_p(), []
-        if layer := call("GDALDatasetGetLayer", dataset, 0):
-            if crs := call("OGR_L_GetSpatialRef", layer):
-                gdal.OSRExportToWkt(crs, ctypes.byref(wkt))
-            while feature := call("OGR_L_GetNextFeature", layer):
-                if geometry := call("OGR_F_GetGeometryRef", feature):
-                    shapes.append(taken(call("OGR_G_ExportToJson", geometry)))
-                gdal.OGR_F_Destroy(feature)
-        gdal.GDALClose(dataset)
-    return taken(wkt), [json.loads(shape or '{"type": "curve"}') for shape in shapes]
+    name = name if util.vsi_path(name) == name else f"/vsisubfile/0,{name}"  # keeps "!" and ";"
+    try:
+        meta, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
+    except (errors.DataSourceError, errors.DataLayerError):
+        raise _wrong(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage") from None
+    with suppress(RuntimeError, OSError, UnicodeError):  # that read hides curves and datum shifts
+        info = read_info(name, layer=0, encoding="latin1")
+        sql = f"SELECT OGR_GEOMETRY FROM {json.dumps(info['layer_name'], ensure_ascii=False)}"
+        if _CURVES.intersection(raw.read(name, sql=sql, sql_dialect="OGRSQL")[3][0]):
+            return "", [{"type": "curve"}]
+        folder = zipfile.Path(path) if zipfile.is_zipfile(path) else Path(path).parent
+        prj = (folder / f"{info['layer_name']}.prj").read_text()
+        meta["crs"] = prj if "Shape" in info["driver"] and re.search(_SHIFT, prj) else meta["crs"]
+    # Fingerprints depend on GDAL's rounding to 15 decimals, and on the CRS being in WKT1.
+    text, wkb = BytesIO(), np.array([] if wkb is None else [*filter(None, wkb)], object)
+    raw.write(text, wkb, [], [], driver="GeoJSON", geometry_type="Unknown", coordinate_precision=15)
+    shapes = [f["geometry"] or {"type": "curve"} for f in json.loads(text.getvalue())["features"]]
+    return rasterio.CRS.from_user_input(meta["crs"]).to_wkt() if meta["crs"] else "", shapes
 
 
-def _polygons(shape: dict[str, Any], path: str) -> Iterator[list[Floats]]:
+def _polygons(shape: dict[str, Any], path: str) -> list[list[Floats]]:
     if shape["type"] not in ("Polygon", "MultiPolygon"):
         raise _wrong(path, f"it holds a {shape['type']}", "Keep only polygons in it")
-    for rings in shape["coordinates"] if shape["type"] != "Polygon" else [shape["coordinates"]]:
-        if rings:
-            yield [np.array(ring, np.float64)[:, :2] for ring in rings]
+    parts = shape["coordinates"] if shape["type"] != "Polygon" else [shape["coordinates"]]
+    return [[np.array(ring, np.float64)[:, :2] for ring in rings] for rings in parts if rings]
 
 
 def _dense(ring: Floats, step: float) -> Floats:

@@ -8,8 +8,7 @@ import rasterio._base
 # ctypes takes every other result for an int, which would cut these short.
 _RETURN_POINTERS = (
     *("CSLDuplicate", "VSIAllocFilesystemPluginCallbacksStruct", "VSIFileFromMemBuffer"),
-    *("GDALOpenEx", "GDALDatasetGetLayer", "OGR_L_GetSpatialRef", "OGR_L_GetNextFeature"),
-    *("OGR_F_GetGeometryRef", "OGR_G_ExportToJson", "GDALGetRasterBand"),
+    *("GDALOpenEx", "GDALGetRasterBand"),
     *("GDALGetVirtualMemAuto", "CPLVirtualMemGetAddr", "CPLVirtualMemGetSize"),
 )
 
