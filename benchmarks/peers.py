@@ -18,7 +18,7 @@ import rasterio
 import rasterio.errors
 import rasterio.shutil
 
-from benchmarks.gdalwarp import gdalwarp
+from tests.support.gdalwarp import gdalwarp
 
 COG = {
     "COMPRESS": "DEFLATE",

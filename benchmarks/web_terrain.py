@@ -43,7 +43,7 @@ def run_gdalwarp(source, zoom):
     output, step = source.with_name("warped.tif"), WORLD / 512 / 2**zoom
     options = f"-t_srs EPSG:3857 -tr {step} {step} -tap -r bilinear -dstnodata None -co TILED=YES"
     options += " -wo INIT_DEST=0 -multi -wo NUM_THREADS=ALL_CPUS -wm 2000"
-    words = [sys.executable, "-m", "benchmarks.gdalwarp", f"/vsizip/{source}/{member(source)}"]
+    words = [sys.executable, "-m", "tests.support.gdalwarp", f"/vsizip/{source}/{member(source)}"]
     return timed([*words, output, *options.split()]), output
 
 

@@ -9,8 +9,8 @@ import pytest
 import rasterio
 from pyproj import CRS
 
-from benchmarks.gdalwarp import gdalwarp
 from tests.support import oracle
+from tests.support.gdalwarp import gdalwarp
 from tests.support.jobs import command, job, run, warp, write_config
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
 from tilepipe.cli import _parser

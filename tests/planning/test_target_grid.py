@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rasterio
 
-from benchmarks.gdalwarp import gdalwarp
+from tests.support.gdalwarp import gdalwarp
 from tests.support.jobs import job, plan
 from tests.support.rasters import hills, north_up, write_raster
 

@@ -6,12 +6,12 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
-from benchmarks import chart
 from tests.support.rasters import hills, north_up, read_tiff, write_raster, write_zip
 from tests.support.terrain import tile_bytes
 from tilepipe.cli import _parser, gdalwarp
@@ -180,5 +180,17 @@ def test_the_commands_around_a_run_and_then_python(folder, monkeypatch):
 
 
 def test_the_chart_shows_the_table():
-    assert chart.CHART.read_text() == chart.chart()
-    assert chart.chart().count("s gdalwarp") == 5
+    pattern = r"^\| (.+?) \| (.+?) \| ([\d.]+) s \| ([\d.]+) s \| \**([\d.]+×)"
+    rows = re.findall(pattern, prose(PAGES["performance.md"]), re.M)
+    assert len(rows) == 5
+    labels = []
+    for job, machine, ours, theirs, ratio in rows:
+        labels += [f"{job}, {machine}: {ratio}", f"{ours} s tilepipe", f"{theirs} s gdalwarp"]
+
+    chart = ElementTree.parse(ROOT / "docs/images/speed.svg")
+    _title, *shown = (text.text for text in chart.iterfind("{*}text"))
+    assert shown == labels
+
+    _background, *bars = (rect.get("width") for rect in chart.iterfind("{*}rect"))
+    widths, seconds = np.array(bars, float), np.array([row[2:4] for row in rows], float).ravel()
+    assert widths == pytest.approx(seconds * widths.max() / seconds.max(), abs=0.1)

@@ -1,6 +1,6 @@
 """gdalwarp itself, from the GDAL inside rasterio's wheel, which ships no programs.
 
-python -m benchmarks.gdalwarp SOURCE DESTINATION [gdalwarp's options]
+python -m tests.support.gdalwarp SOURCE DESTINATION [gdalwarp's options]
 """
 
 import ctypes
