@@ -23,6 +23,7 @@ os.environ.update(
 )
 
 from tests.support.servers import Bucket, s3_server  # noqa: E402
+from tests.support.stand_ins import write_stand_ins  # noqa: E402
 from tests.support.tools import need  # noqa: E402
 
 DATA = Path(os.environ.get("TILEPIPE_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
@@ -34,6 +35,18 @@ def data():
     if not DATA.is_dir():
         pytest.skip(f"no real elevation files at {DATA}; set TILEPIPE_TEST_DATA")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def stand_ins(tmp_path_factory):
+    """This folder holds generated terrain under the names of some of the real files."""
+    return write_stand_ins(tmp_path_factory.mktemp("stand_ins"))
+
+
+@pytest.fixture(params=["generated", "real"])
+def terrain(request):
+    """A test runs on the stand-ins always, and again on the real files where they exist."""
+    return request.getfixturevalue("data" if request.param == "real" else "stand_ins")
 
 
 @pytest.fixture(scope="session")

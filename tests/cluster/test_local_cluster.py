@@ -34,10 +34,10 @@ def source(tmp_path):
     return write_raster(tmp_path / "hills.tif", hills(700, 600))
 
 
-def test_two_srtm_zips_become_one_dem_with_no_seam(data, tmp_path):
-    run(tmp_path, job(data / "srtm/*.zip", ["dem.tif", "dem.zarr"], **SRTM))
+def test_two_srtm_zips_become_one_dem_with_no_seam(terrain, tmp_path):
+    run(tmp_path, job(terrain / "srtm/*.zip", ["dem.tif", "dem.zarr"], **SRTM))
 
-    tiles = [f"/vsizip/{data}/srtm/{name}.hgt.zip/{name}.hgt" for name in ("N41E001", "N42E001")]
+    tiles = [f"/vsizip/{terrain}/srtm/{name}.hgt.zip/{name}.hgt" for name in ("N41E001", "N42E001")]
     [stitched], transform = merge(tiles)
     whole = write_raster(tmp_path / "whole.tif", stitched, transform, nodata=-32768)
     uncut, _ = warp(job(whole, **SRTM))
@@ -46,12 +46,12 @@ def test_two_srtm_zips_become_one_dem_with_no_seam(data, tmp_path):
 
 
 @pytest.mark.parametrize(("device", "crs"), [("cpu", 3857), ("opencl", 32631)])
-def test_chunk_size_and_workers_change_no_bit(data, tmp_path, request, device, crs):
+def test_chunk_size_and_workers_change_no_bit(terrain, tmp_path, request, device, crs):
     if device == "opencl":
         request.getfixturevalue("opencl")
     for name, size, workers in (("a.tif", 2048, 1), ("b.tif", 512, 2)):
         settings = {"device": device, "chunk_size": size, "workers": workers}
-        report = run(tmp_path, job(data / "srtm/*.zip", name, settings, crs=crs, **SRTM))
+        report = run(tmp_path, job(terrain / "srtm/*.zip", name, settings, crs=crs, **SRTM))
         assert {each["kind"] for each in report["devices"]} == {device}
     for level in range(3):
         assert_same_bits(read_tiff(tmp_path / "a.tif", level), read_tiff(tmp_path / "b.tif", level))

@@ -30,30 +30,30 @@ CASES = {
     "ragged edges": ("geotiff/meras_100m_dem.tif", 5070, 260, None, False),
     "polar": ("geotiff/dem_south_pole.tif", 4326, (0.5, 0.04), None, False),
 }
-_expected = {}
+_expected, _gdal = {}, {}  # the back ends share each oracle's answer
 
 
-def case(data, name, method):
+def case(terrain, name, method):
     file, crs, resolution, centre, _ = CASES[name]
     target = {"crs": crs, "resolution": resolution, "resampling": method}
     if centre:
         x, y = Transformer.from_crs(4326, crs, always_xy=True).transform(*centre)
         half = 110 * resolution
         target["bounds"] = x - half, y - half, x + half, y + half
-    path = f"/vsizip/{data / file}/N42E001.hgt" if file == PYRENEES else data / file
-    return job(data / file, **target), path
+    path = f"/vsizip/{terrain / file}/N42E001.hgt" if file == PYRENEES else terrain / file
+    return job(terrain / file, **target), path
 
 
 def expect(name, path, grid, method):
-    if (name, method) not in _expected:
-        _expected[name, method] = oracle.expected(path, grid, method)
-    return _expected[name, method]
+    if (key := (name, path, method)) not in _expected:
+        _expected[key] = oracle.expected(path, grid, method)
+    return _expected[key]
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", CASES)
-def test_heights_follow_the_arithmetic(data, name, method, backend):
-    config, path = case(data, name, method)
+def test_heights_follow_the_arithmetic(terrain, name, method, backend):
+    config, path = case(terrain, name, method)
     heights, grid = warp(config, backend)
     truth = expect(name, path, grid, method)
     assert 0 < np.isnan(truth.heights).mean() < 0.9
@@ -78,17 +78,18 @@ def differs_from_gdal(name, method):
 @pytest.mark.parametrize(
     ("name", "method"), [(n, m) for n in CASES for m in METHODS if not differs_from_gdal(n, m)]
 )
-def test_heights_agree_with_gdal(data, name, method, backend):
-    config, path = case(data, name, method)
+def test_heights_agree_with_gdal(terrain, name, method, backend):
+    config, path = case(terrain, name, method)
     heights, grid = warp(config, backend)
     truth = expect(name, path, grid, method)
-    gdal = oracle.gdal_heights(path, grid, method, truth.widths)
-    assert_within_tolerance(heights, gdal, truth.relief, method, where=truth.clear)
+    if (key := (name, path, method)) not in _gdal:
+        _gdal[key] = oracle.gdal_heights(path, grid, method, truth.widths)
+    assert_within_tolerance(heights, _gdal[key], truth.relief, method, where=truth.clear)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_cases_cover_both_paths(data, name):
-    planned = plan(case(data, name, "lanczos")[0])
+def test_the_cases_cover_both_paths(terrain, name):
+    planned = plan(case(terrain, name, "lanczos")[0])
     positions = locate(planned.layers[0], planned.spec.grid.window, Method.LANCZOS)
     assert isinstance(positions, Axes if CASES[name][4] else Mesh)
 
@@ -130,8 +131,8 @@ def test_a_coarse_grid_of_the_world(tmp_path, method, step, width, resolution):
 
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear"])
-def test_a_pure_copy_is_exact(data, backend, method):
-    path = data / "gridfloat/PresRange_1as.flt"
+def test_a_pure_copy_is_exact(terrain, backend, method):
+    path = terrain / "gridfloat/PresRange_1as.flt"
     heights, grid = warp(job(path, crs=4269, resampling=method), backend)
     assert_same_bits(heights, read_tiff(path))
     with rasterio.open(path) as dataset:

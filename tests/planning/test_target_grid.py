@@ -38,14 +38,14 @@ FAIRBANKS = "copernicus/fairbanks_tile_0.tif"
         ("geotiff/dem_south_pole.tif", 4326, None, False, None),
     ],
 )
-def test_the_grid_is_gdalwarps(data, tmp_path, file, crs, resolution, align, bounds):
+def test_the_grid_is_gdalwarps(terrain, tmp_path, file, crs, resolution, align, bounds):
     options = ["-t_srs", f"EPSG:{crs}", "-of", "VRT"]
     options += ["-tr", *resolution] if resolution else []
     options += ["-te", *bounds] if bounds else []
-    source = f"/vsizip/{data / file}/N42E001.hgt" if file == SRTM else data / file
+    source = f"/vsizip/{terrain / file}/N42E001.hgt" if file == SRTM else terrain / file
     gdalwarp([source], tmp_path / "gdal.vrt", options + ["-tap"] * align)
 
-    config = job(data / file, crs=crs, resolution=resolution, align=align, bounds=bounds)
+    config = job(terrain / file, crs=crs, resolution=resolution, align=align, bounds=bounds)
     grid = plan(config).spec.grid
     with rasterio.open(tmp_path / "gdal.vrt") as gdal:
         assert (grid.height, grid.width) == gdal.shape
