@@ -35,6 +35,8 @@ def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
         raise _wrong(path, f"it has over {MAX_VERTICES} vertices", "Simplify it")
 
     source, target = CRS(own_crs or assumed_crs).to_2d(), horizontal(crs)
+    if not source.geodetic_crs:
+        raise _wrong(path, "its CRS places nothing on a map", "Give the file its true CRS")
     period = world.period if (world := cylinder(crs)) else None
     if source.equals(target, ignore_axis_order=True):
         return [Polygon(rings, period) for rings in polygons]
@@ -64,24 +66,32 @@ def _features(path: str) -> tuple[str, list[dict[str, Any]]]:
     from pyogrio import errors, raw, read_info, util
 
     name = f"/vsizip/{path}" if path.lower().endswith(".zip") else path
-    name = name if util.vsi_path(name) == name else f"/vsisubfile/0,{name}"  # keeps "!" and ";"
+    if util.vsi_path(name) != name:  # pyogrio would take a "!" or a ";" in it for syntax
+        name = f"/vsisubfile/0,{name}"
     try:
-        meta, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
+        info = read_info(name, layer=0, encoding="latin1")
+        _, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
     except (errors.DataSourceError, errors.DataLayerError):
         raise _wrong(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage") from None
-    with suppress(RuntimeError, OSError, UnicodeError):  # that read hides curves and datum shifts
-        info = read_info(name, layer=0, encoding="latin1")
+    with suppress(RuntimeError, UnicodeError):  # that read has flattened any curves in silence
         sql = f"SELECT OGR_GEOMETRY FROM {json.dumps(info['layer_name'], ensure_ascii=False)}"
         if _CURVES.intersection(raw.read(name, sql=sql, sql_dialect="OGRSQL")[3][0]):
             return "", [{"type": "curve"}]
-        folder = zipfile.Path(path) if zipfile.is_zipfile(path) else Path(path).parent
-        prj = (folder / f"{info['layer_name']}.prj").read_text()
-        meta["crs"] = prj if "Shape" in info["driver"] and re.search(_SHIFT, prj) else meta["crs"]
     # Fingerprints depend on GDAL's rounding to 15 decimals, and on the CRS being in WKT1.
     text, wkb = BytesIO(), np.array([] if wkb is None else [*filter(None, wkb)], object)
     raw.write(text, wkb, [], [], driver="GeoJSON", geometry_type="Unknown", coordinate_precision=15)
     shapes = [f["geometry"] or {"type": "curve"} for f in json.loads(text.getvalue())["features"]]
-    return rasterio.CRS.from_user_input(meta["crs"]).to_wkt() if meta["crs"] else "", shapes
+    crs = ("Shape" in info["driver"] and _prj_with_shift(path, info["layer_name"])) or info["crs"]
+    return rasterio.CRS.from_user_input(crs).to_wkt() if crs else "", shapes
+
+
+def _prj_with_shift(path: str, layer: str) -> str | None:
+    """Return a shapefile's .prj if it has its own datum shift, which pyogrio would drop."""
+    folder = Path(path) if Path(path).is_dir() else Path(path).parent
+    root = zipfile.Path(path) if zipfile.is_zipfile(path) else folder
+    files = (root / f"{layer}{suffix}" for suffix in (".prj", ".PRJ"))
+    texts = (file.read_bytes().decode("latin-1") for file in files if file.is_file())
+    return next((text for text in texts if re.search(_SHIFT, text)), None)
 
 
 def _polygons(shape: dict[str, Any], path: str) -> list[list[Floats]]:
