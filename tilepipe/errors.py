@@ -40,13 +40,12 @@ _on_notice: ContextVar[Callable[[str], None]] = ContextVar("on_notice", default=
 def collect_notices(on_notice: Callable[[str], None] | None = None) -> Iterator[list[str]]:
     """Collect this thread's notices, each once, or hand them to `on_notice` as they come."""
     notices: list[str] = []
-    token = _on_notice.set(
-        on_notice or (lambda text: None if text in notices else notices.append(text))
-    )
+    token = _on_notice.set(on_notice or notices.append)
     try:
         yield notices
     finally:
         _on_notice.reset(token)
+        notices[:] = dict.fromkeys(notices)
 
 
 def notice(text: str) -> None:

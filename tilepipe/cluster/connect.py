@@ -38,9 +38,8 @@ def dask_executor(
     usage: Usage,
     say: Callable[[str], None],
 ) -> Iterator[DaskExecutor]:
-    init = InitWorker(
-        context, run.chunk_size, sample_sources(job.chunks) if run.scheduler else None
-    )
+    samples = sample_sources(job.chunks) if run.scheduler else None
+    init = InitWorker(context, run.chunk_size, samples)
     title = ", ".join(writer.location.name for writer in context.writers)
     own_workers = None if run.scheduler else processes
     with (

@@ -16,7 +16,7 @@ from tilepipe.formats.writer import Segment, Span, segment_size
 from tilepipe.io.location import Location
 from tilepipe.io.s3 import etag, s3_code
 
-COPY_THREADS = 4  # for what the client writes itself
+_THREADS = 4  # for what the client writes itself
 
 _TAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
 
@@ -119,7 +119,7 @@ def sync(path: Path) -> None:
 
 def copy_here(staging: Staging, copies: Iterable[Copy]) -> list[object]:
     """Do the copies in this process, and return their replies in order."""
-    return list(in_parallel(partial(assemble, staging), copies, COPY_THREADS))
+    return list(in_parallel(partial(assemble, staging), copies, _THREADS))
 
 
 def split_segments(segments: Iterable[Segment], least: int) -> Iterator[tuple[int, list[Segment]]]:

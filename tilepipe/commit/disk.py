@@ -10,15 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from tilepipe.commit.assemble import (
-    COPY_THREADS,
-    Copy,
-    FileRange,
-    RunCopies,
-    copy_here,
-    split_segments,
-    sync,
-)
+from tilepipe.commit.assemble import Copy, FileRange, RunCopies, copy_here, split_segments, sync
 from tilepipe.commit.claim import Claim
 from tilepipe.core.threads import in_parallel
 from tilepipe.formats.writer import FileLayout, Span
@@ -26,6 +18,7 @@ from tilepipe.io.location import Location
 from tilepipe.io.locks import locked
 
 _RANGE_SIZE = 16 << 20
+_THREADS = 8  # for syncing and deleting files
 
 
 class DiskClaim(Claim):
@@ -43,7 +36,7 @@ class DiskClaim(Claim):
         output, draft, set_aside = self.output.path, drafts.path / "new", self._set_aside
         with self.output.explained("write"):
             # Without this, a power cut could leave a file of zeros that looks whole.
-            list(in_parallel(sync, [draft, *draft.rglob("*")], COPY_THREADS))
+            list(in_parallel(sync, [draft, *draft.rglob("*")], _THREADS))
             self._replaceable()
             if os.path.lexists(set_aside):  # from a run that died with its output in place
                 set_aside.rename(drafts.path / "older")
@@ -90,5 +83,5 @@ class DiskClaim(Claim):
 
     def _remove_staging(self) -> None:
         with suppress(OSError):  # freeing gigabytes of cached pages is slow for one thread
-            list(in_parallel(Path.unlink, self.staging.blobs.path.iterdir(), 8))
+            list(in_parallel(Path.unlink, self.staging.blobs.path.iterdir(), _THREADS))
         super()._remove_staging()

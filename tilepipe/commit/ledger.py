@@ -107,9 +107,8 @@ class Ledger:
         ]
 
     def index(self) -> TileIndex:
-        return TileIndex(
-            [(part.blob, part.tiles) for part in self._parts.values()], self.staging.read
-        )
+        tiles = [(part.blob, part.tiles) for part in self._parts.values()]
+        return TileIndex(tiles, self.staging.read)
 
     def close(self) -> None:
         """Finish writing the journal."""

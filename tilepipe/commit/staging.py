@@ -53,9 +53,8 @@ class StagedNode:
 
     @property
     def size(self) -> int:
-        return int(self.tiles["size"].sum()) + (
-            self.overview_input.span.size if self.overview_input else 0
-        )
+        raw = self.overview_input.span.size if self.overview_input else 0
+        return int(self.tiles["size"].sum()) + raw
 
     def spans(self) -> list[Span]:
         tiles = [Span(self.blob, *tile[3:]) for tile in self.tiles.tolist()]
@@ -173,10 +172,6 @@ def _to_json(record: Record) -> dict[str, Any]:
 
 
 def _from_json(item: dict[str, Any]) -> Record:
-    overview_input = item["seed"] and OverviewInput(
-        Window(*item["seed"][0]), Span(*item["seed"][1])
-    )
-    part = StagedNode(
-        item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), overview_input
-    )
+    raw = item["seed"] and OverviewInput(Window(*item["seed"][0]), Span(*item["seed"][1]))
+    part = StagedNode(item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), raw)
     return Record(item["fingerprint"], part, item["notes"])

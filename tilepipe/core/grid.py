@@ -84,12 +84,8 @@ class Window(NamedTuple):
 
     def coarsened(self, factor: int) -> Window:
         """The pixels that this window touches on a grid `factor` times coarser."""
-        return Window(
-            self.left // factor,
-            self.top // factor,
-            -(-self.right // factor),
-            -(-self.bottom // factor),
-        )
+        left, top, right, bottom = self
+        return Window(left // factor, top // factor, -(-right // factor), -(-bottom // factor))
 
     def squares(self, size: int) -> Iterator[Window]:
         """The whole squares of the `size` lattice that this window touches, row by row."""

@@ -23,9 +23,8 @@ def reserve_device(identities: Sequence[str], until: ExitStack) -> int:
     for seat in itertools.count():
         for index, identity in enumerate(identities):
             with suppress(locket.LockError):
-                until.enter_context(
-                    locket.lock_file(_lock_file(identity, f"seat{seat}"), timeout=0)
-                )
+                seat_file = _lock_file(identity, f"seat{seat}")
+                until.enter_context(locket.lock_file(seat_file, timeout=0))
                 return index
     raise AssertionError("seats are unlimited")
 

@@ -37,9 +37,9 @@ class HangWatchdog:
         self._lock = threading.Lock()
 
     @contextmanager
-    def using(self, device_id: DeviceId) -> Iterator[None]:
+    def using(self, device: DeviceId) -> Iterator[None]:
         call = DriverCall(
-            time.monotonic() + self.seconds, self.seconds, device_id.name, device_id.identity
+            time.monotonic() + self.seconds, self.seconds, device.name, device.identity
         )
         self._note(self._calls.append, call)
         try:

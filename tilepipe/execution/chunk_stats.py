@@ -26,10 +26,6 @@ class ChunkStats:
         (self._resumed.add if resumed else self._resumed.discard)(chunk.square)
 
     @property
-    def resumed(self) -> int:
-        return len(self._resumed)
-
-    @property
     def devices(self) -> Counter[tuple[str, str]]:
         """The chunks that each computed in this run, by name and kind."""
         fresh = (stats for square, stats in self._notes.items() if square not in self._resumed)

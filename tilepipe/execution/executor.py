@@ -75,9 +75,8 @@ class Executor(Protocol):
 
 def with_room(executor: Executor) -> list[WorkerState]:
     """Return the workers that can take a task now, the least busy first."""
-    free = [
-        w for w in executor.workers() if w.busy < (w.info.max_tasks or w.threads + _SPARE_TASKS)
-    ]
+    workers = executor.workers()
+    free = [it for it in workers if it.busy < (it.info.max_tasks or it.threads + _SPARE_TASKS)]
     return sorted(free, key=lambda worker: worker.busy / worker.threads)
 
 

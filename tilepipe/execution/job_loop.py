@@ -118,22 +118,17 @@ class JobLoop:
         for ledger in self._ledgers:
             if ledger.ready_overviews:
                 inputs = ledger.overview_inputs(node := ledger.ready_overviews.popleft())
-                overview = partial(
-                    tasks.overview_task, self._plan.spec, ledger.writer, node, inputs
-                )
-                return Task("overview", overview, partial(ledger.commit_overview, node), priority=1)
+                run = partial(tasks.overview_task, self._plan.spec, ledger.writer, node, inputs)
+                return Task("overview", run, partial(ledger.commit_overview, node), priority=1)
         item = self._dispatcher.next_for(machine)
         if isinstance(item, Raster):
-            unpack = partial(tasks.unpack_task, self._context, item)
-            return Task(
-                "unpack", unpack, partial(self._on_unpack_result, machine, item), priority=2
-            )
+            then = partial(self._on_unpack_result, machine, item)
+            return Task("unpack", partial(tasks.unpack_task, self._context, item), then, priority=2)
         if (number := self._dispatcher.early_for(machine) if item is None else item) is None:
             return None
-        warp = partial(tasks.warp_task, self._context, chunk := self._chunks[number], item is None)
-        return Task(
-            "warp", warp, partial(self._on_chunk_result, machine, number), chunk=chunk.square
-        )
+        chunk, then = self._chunks[number], partial(self._on_chunk_result, machine, number)
+        warp = partial(tasks.warp_task, self._context, chunk, item is None)
+        return Task("warp", warp, then, chunk=chunk.square)
 
     def _on_unpack_result(self, machine: str, raster: Raster, attempt: str) -> None:
         self._dispatcher.unpacked(machine, raster)

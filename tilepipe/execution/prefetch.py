@@ -18,12 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from tilepipe.core.process_setup import (
-    child_environment,
-    exit_with_parent,
-    tune_interpreter,
-    usable_cores,
-)
+from tilepipe.core import process_setup
+from tilepipe.core.process_setup import usable_cores
 
 if TYPE_CHECKING:
     from tilepipe.config import Run
@@ -46,7 +42,7 @@ class Prefetcher:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=subprocess.PIPE,
-                env=child_environment(),
+                env=process_setup.child_environment(),
                 start_new_session=True,  # Ctrl-C is for the parent to handle
             )
 
@@ -82,14 +78,14 @@ def _unpack_all(rasters: Sequence[Raster], scratch: Scratch, cores: int) -> Thre
 
 
 def _main() -> None:
-    tune_interpreter()
+    process_setup.tune_interpreter()
 
     import tilepipe.sources.unpack  # while the parent plans
     from tilepipe.io.scratch import Scratch
 
     with suppress(Exception):
         rasters, parent, run, cores, keyring = pickle.load(sys.stdin.buffer)
-        exit_with_parent()
+        process_setup.exit_with_parent()
         tilepipe.io.location.keyring.update(keyring)
         _unpack_all(rasters, Scratch(parent, run), cores).shutdown()
     os._exit(0)

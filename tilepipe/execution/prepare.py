@@ -87,8 +87,7 @@ def prepare(
                 check_output(writer, job, overwrite)
             if job.outputs[str(writer.location)]:
                 job.ledgers.append(stack.enter_context(closing(Ledger(writer, plan.chunks, claim))))
-        if job.ledgers:
-            job.chunks = [chunk for chunk in plan.chunks if not resume_chunk(chunk, job)]
+        job.chunks = resume(job)
         yield job
 
 
@@ -116,7 +115,12 @@ def confirm_sources(plan: Plan) -> None:
     list(in_parallel(File.confirm_unchanged, _files_of(plan.rasters), _CONCURRENT_STATS))
 
 
-def resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:
+def resume(job: PreparedJob) -> list[Chunk]:
+    """Take up what earlier attempts committed, and return the chunks that are still to do."""
+    return [chunk for chunk in job.plan.chunks if job.ledgers and not _resume_chunk(chunk, job)]
+
+
+def _resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:
     """Take up what an earlier try committed for a chunk, if it can be."""
     if not all(ledger.has_earlier for ledger in job.ledgers):
         return False

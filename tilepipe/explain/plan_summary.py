@@ -72,9 +72,8 @@ class PlanSummary:
 def summarize_plan(config: Config) -> PlanSummary:
     """Refuses what a run would refuse even with --overwrite."""
     with before_start(), collect_notices() as warnings, ExitStack() as stack:
-        plan = prepare.plan_job(
-            config, stack.enter_context(Scratch.temporary(config.run.client_scratch))
-        )
+        scratch = stack.enter_context(Scratch.temporary(config.run.client_scratch))
+        plan = prepare.plan_job(config, scratch)
         job, states = prepare.PreparedJob(plan, {}, [], warnings), []
         for writer in prepare.make_writers(config, plan):
             prepare.check_output(writer, job, overwrite=True)
@@ -85,9 +84,7 @@ def summarize_plan(config: Config) -> PlanSummary:
                 states.append("taken" if _is_taken(writer) else begun)
             else:
                 states.append("finished")
-        to_do = [
-            chunk for chunk in plan.chunks if job.ledgers and not prepare.resume_chunk(chunk, job)
-        ]
+        to_do = prepare.resume(job)
         return PlanSummary(config, plan, to_do, states, estimates.memory(config, plan), warnings)
 
 

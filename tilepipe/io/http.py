@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 UNSTAMPED = "-unstamped-"  # in the version of a file whose server would not show a change
 
-_TIMEOUT_SECONDS = 60
+_TIMEOUT = 60  # seconds
 _CONNECTIONS = 32
 _BLOCK = 1 << 20
 _DENIED, _ABSENT, _BUSY = (401, 403), (404, 410), (429, 500, 502, 503, 504)
@@ -92,9 +92,7 @@ class HttpStore(Store):
 
         headers = self._headers | ({"Range": f"bytes={part}"} if part else {})
         try:
-            with self._session.get(
-                url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
-            ) as it:
+            with self._session.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as it:
                 if not (it.ok or it.status_code in tolerated):
                     raise _refusal(url, it)
                 it.raw.headers.discard("Content-Encoding")  # as in _body

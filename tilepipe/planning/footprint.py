@@ -59,12 +59,8 @@ class Footprints:
 
     def _one_turn(self, period: float) -> tuple[float, float] | None:
         """The columns that show the mosaic once, unless it circles the globe."""
-        image = _image(
-            self.projection.to_target,
-            _clipped(self._mosaic.grid.window, self._on_earth),
-            16,
-            period,
-        )
+        box = _clipped(self._mosaic.grid.window, self._on_earth)
+        image = _image(self.projection.to_target, box, 16, period)
         if image is None or image[2] - image[0] > period - 1:
             return None
         centre = min(max((image[0] + image[2]) / 2, period / 2), self._target.width - period / 2)

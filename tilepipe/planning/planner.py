@@ -46,12 +46,10 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
     mosaics = stitch(rasters, partial(_treatment, wanted))
     choices = [choose_operation(mosaic, wanted.crs, search) for mosaic in mosaics]
     placed = [_placed(m, choice.operation) for m, choice in zip(mosaics, choices, strict=True)]
-    outline = (
-        read_cutline(target.cutline, wanted.crs, rasters[0].grid.crs) if target.cutline else []
-    )
-    config = config.model_copy(
-        update={"target": resolve_extent(target, wanted.crs, placed, outline)}
-    )
+    cut = target.cutline
+    outline = read_cutline(cut, wanted.crs, rasters[0].grid.crs) if cut else []
+    resolved = resolve_extent(target, wanted.crs, placed, outline)
+    config = config.model_copy(update={"target": resolved})
     grid = job_grid(config, wanted.crs, placed)
     is_tiny = grid.transform.a >= 1 and grid.window.pixels <= 4
     if is_tiny and target.resolution_key == "resolution" and horizontal(grid.crs).is_geographic:

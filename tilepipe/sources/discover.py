@@ -57,9 +57,8 @@ def find_rasters(
         listings = [wait() for wait in listed]
         searches = []
         for source, listing in zip(sources, listings, strict=True):
-            one = partial(
-                search, source, listing, _Container(listing.files, listing.siblings, source)
-            )
+            place = _Container(listing.files, listing.siblings, source)
+            one = partial(search, source, listing, place)
             searches.append([begin(source, partial(one, name)) for name in listing.files])
         return [
             _gathered(source, listing, [wait() for wait in waits])
@@ -238,12 +237,8 @@ class _Scanner:
         if not rasters and within:
             wanted = "that matches `member:`" if self._source.member else "with heights"
             self._skip(archive, f"it holds no raster {wanted}", depth == 1)
-        elif (
-            len(rasters) > 1
-            and not self._source.member
-            and (duplicates := duplicate_coverage(rasters))
-        ):
-            names = [str(raster).removeprefix(f"{archive}/") for raster in duplicates]
+        elif len(rasters) > 1 and not self._source.member and (same := duplicate_coverage(rasters)):
+            names = [str(raster).removeprefix(f"{archive}/") for raster in same]
             raise TilepipeError(
                 f"{archive}: it holds several rasters of the same ground: {_some(names)}. "
                 f"Choose with `member:`, as in `member: {names[0]!r}`."

@@ -16,7 +16,7 @@ from tilepipe.io.extract import copy_reader, is_unpacked, relative_names, whole_
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, head_reader, paged, unpacked
-from tilepipe.sources.rules import XYZ_SUFFIXES, rule_for
+from tilepipe.sources.rules import XYZ_SUFFIXES, is_sidecar, rule_for
 
 # This returns the files whose names are like that of a path, with itself among them.
 Siblings = Callable[[str], Sequence[Entry]]
@@ -53,11 +53,7 @@ class HeaderReader:
 
     def with_sidecars(self, entry: Entry, siblings: Siblings) -> list[Entry]:
         others = (it for it in siblings(entry.path) if uncompressed(it.path) != entry.path)
-        sidecars = (
-            it
-            for it in others
-            if rule_for(it.name).role == "sidecar" or it.name.lower() == "hdr.adf"
-        )
+        sidecars = (it for it in others if is_sidecar(it.name))
         return [entry, *map(self.plain, sidecars)]
 
     @contextmanager
@@ -100,9 +96,8 @@ class HeaderReader:
             near = paged(whole)
         else:
             reach = 0 if entry.is_lone and is_unpacked(entry, self._scratch) else _HEADER_REACH
-            near = head_reader(
-                entry, self.reader(entry.archive), reach, paged(self._scanning(whole))
-            )
+            beyond = paged(self._scanning(whole))
+            near = head_reader(entry, self.reader(entry.archive), reach, beyond)
         if is_on_disk(entry) or not entry.path.lower().endswith(XYZ_SUFFIXES):
             return near
         # Once GDAL reads on past their start, it reads them all. The copy serves the run too.

@@ -64,6 +64,10 @@ def rule_for(path: str) -> Rule:
     return next(rule for rule in _RULES if re.search(rule.pattern, name))
 
 
+def is_sidecar(name: str) -> bool:
+    return rule_for(name).role == "sidecar" or name.lower() == "hdr.adf"
+
+
 def sidecar_prefix(path: str) -> str:
     """How the paths of a raster's sidecars begin. An ArcGrid is a whole folder."""
     folder, slash, name = uncompressed(path).rpartition("/")

@@ -48,9 +48,8 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: Reader)
         yield from _overview_faults(writer, spec, window, stored, ties if writer.palette else 0)
 
     checked_by_gdal = int(np.isfinite(gdal.relief).sum())
-    return Recomputed(
-        [list(faults(w)) for w in writers], int(np.isfinite(heights).sum()), checked_by_gdal
-    )
+    valid = int(np.isfinite(heights).sum())
+    return Recomputed([list(faults(writer)) for writer in writers], valid, checked_by_gdal)
 
 
 def _overview_faults(

@@ -21,8 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--config",
         metavar="FILE",
         type=Path,
-        default=Path("config.yaml"),
-        help="default: config.yaml",
+        default="config.yaml",
+        help="default: %(default)s",
     )
 
 

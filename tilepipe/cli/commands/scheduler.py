@@ -3,14 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 from tilepipe.cli import network_options
+from tilepipe.cli.network_options import port
 from tilepipe.cluster.network import LOOPBACK
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--host", default=LOOPBACK, help="default: %(default)s")
-    parser.add_argument(
-        "--port", type=network_options.port, default=8786, help="default: %(default)s"
-    )
+    parser.add_argument("--port", type=port, default=8786, help="default: %(default)s")
     network_options.add_dashboard_argument(parser, 8787, "it asks for no password")
     network_options.add_security_arguments(parser)
 

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from urllib.parse import urlsplit
 
 from tilepipe.cli import network_options
+from tilepipe.cli.network_options import count, port
 from tilepipe.cluster.network import LOOPBACK
 from tilepipe.errors import Refused
 
@@ -14,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--port",
         "--worker-port",
-        type=network_options.port,
+        type=port,
         default=0,
         help="of the first process, with the rest after it; default: any",
     )
@@ -25,12 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="auto",
         help="the devices to start processes for; default: GPUs if there are any",
     )
-    parser.add_argument(
-        "--nworkers", type=network_options.count, help="default: from the devices and the cores"
-    )
-    parser.add_argument(
-        "--nthreads", type=network_options.count, help="for each; default: its share"
-    )
+    parser.add_argument("--nworkers", type=count, help="default: from the devices and the cores")
+    parser.add_argument("--nthreads", type=count, help="for each; default: its share")
     parser.add_argument("--memory-limit", metavar="SIZE", help="for each; default: its share")
     network_options.add_security_arguments(parser)
 

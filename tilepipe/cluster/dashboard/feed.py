@@ -68,8 +68,8 @@ class DashboardFeed(Monitor):
 
     def update(self, phase: Phase, threads: Mapping[DeviceId, int]) -> None:
         self._present = set(threads)
-        for device_id, count in threads.items():
-            self._threads[device_id] = max(count, self._threads.get(device_id, 0))
+        for device, count in threads.items():
+            self._threads[device] = max(count, self._threads.get(device, 0))
         self._send(phase)
 
     def _send(self, phase: Phase) -> None:
@@ -101,15 +101,12 @@ class DashboardFeed(Monitor):
     def _figures(self, phase: Phase, now: float) -> Figures:
         """Rates are recent ones while the job runs, and over the whole of it afterwards."""
         since = self._recent[0] if phase in LIVE else self._start
-        busy = {device_id: work.busy for device_id, work in self._usage.work.items()}
+        busy = {device: work.busy for device, work in self._usage.work.items()}
         self._recent.append(_Totals(now, self._pixels_made, busy))
         span = max(now - since.time, 1e-3)
         rate = (self._pixels_made - since.pixels) / span
-        device_ids = {
-            *self._threads,
-            *busy,
-            *(fault.device_id for fault in self._usage.faults.values()),
-        }
+        faulty = (fault.device_id for fault in self._usage.faults.values())
+        devices = {*self._threads, *busy, *faulty}
         return Figures(
             phase=phase,
             seconds=now - self._start.time,
@@ -117,21 +114,19 @@ class DashboardFeed(Monitor):
             seconds_left=self._pixels_left / rate if rate and phase == "computing" else None,
             failures=self._failures,
             devices=[
-                self._device(
-                    device_id, (busy.get(device_id, 0) - since.busy.get(device_id, 0)) / span
-                )
-                for device_id in sorted(device_ids)
+                self._device(device, (busy.get(device, 0) - since.busy.get(device, 0)) / span)
+                for device in sorted(devices)
             ],
         )
 
-    def _device(self, device_id: DeviceId, load: float) -> Device:
-        work, fault = self._usage.work.get(device_id), self._usage.faults.get(device_id.key)
-        lanes = 1 if work and work.takes_turns else self._threads.get(device_id, 1)
+    def _device(self, device: DeviceId, load: float) -> Device:
+        work, fault = self._usage.work.get(device), self._usage.faults.get(device.key)
+        lanes = 1 if work and work.takes_turns else self._threads.get(device, 1)
         return Device(
-            name=device_id.name,
-            machine=device_id.machine,
-            identity=device_id.identity,
-            state="quarantined" if fault else "healthy" if device_id in self._present else "gone",
+            name=device.name,
+            machine=device.machine,
+            identity=device.identity,
+            state="quarantined" if fault else "healthy" if device in self._present else "gone",
             reason=fault.reason if fault else "",
             chunks=work.chunks if work else 0,
             busy_share=min(load / lanes, 1),  # a chunk's seconds all count at its end

@@ -21,18 +21,16 @@ SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
 
 
 def sheet_writer(whole: CogWriter, size: int) -> "SheetWriter":
-    pyramid = whole.pyramid
+    location, pyramid = whole.location, whole.pyramid
     # A sheet has those levels at which its edges still fall between tiles.
     tiles = size // pyramid.tile_size
     depth = min(pyramid.depth, (tiles & -tiles).bit_length())
     if depth < pyramid.depth and tiles.bit_count() > 1:
         notice(
-            f"{whole.location}: sheets of {size} pixels can have {depth - 1} overviews only. "
+            f"{location}: sheets of {size} pixels can have {depth - 1} overviews only. "
             "For all of them, make `sheet_size` a power of two."
         )
-    return SheetWriter(
-        whole.location, replace(pyramid, depth=depth), whole.spec, whole.compression, size
-    )
+    return SheetWriter(location, replace(pyramid, depth=depth), whole.spec, whole.compression, size)
 
 
 @dataclass(frozen=True)

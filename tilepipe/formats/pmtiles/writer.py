@@ -103,15 +103,10 @@ class PmtilesWriter:
         zoom, world_col, row = tile_place(tile_id)
         level = self.zoom - zoom
         left, _, right, _ = self.pyramid.tiles(level)
-        return [
-            (
-                level,
-                row,
-                col,
-                data if isinstance(data, str) else self._decoded(data, level, row, col),
-            )
-            for col in range(left + (world_col - left) % (1 << zoom), right, 1 << zoom)
-        ]
+        cols = range(left + (world_col - left) % (1 << zoom), right, 1 << zoom)
+        if isinstance(data, str):
+            return [(level, row, col, data) for col in cols]
+        return [(level, row, col, self._decoded(data, level, row, col)) for col in cols]
 
     def _decoded(self, data: bytes, level: int, row: int, col: int) -> Heights:
         """Void outside the target. Inside it, voids have become `fill`."""

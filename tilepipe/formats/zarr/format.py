@@ -56,9 +56,8 @@ class ZarrFormat(Format):
                 crs = about.get("proj:code") or about["proj:wkt2"]
                 grid = Grid(crs, Affine(*about["spatial:transform"]), width, height)
                 coarsest = len(about["multiscales"]["layout"]) - 1
-                level = min(
-                    wanted := thumbnail_level(location, grid, side, 1 << coarsest), coarsest
-                )
+                wanted = thumbnail_level(location, grid, side, 1 << coarsest)
+                level = min(wanted, coarsest)
                 array = zarr.open_array(f"{location}/{level}/elevation", mode="r")
                 stored = array[:: 1 << wanted - level, :: 1 << wanted - level]
             except (KeyError, TypeError, ValueError, RuntimeError) as error:

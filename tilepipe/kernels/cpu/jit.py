@@ -1,6 +1,7 @@
 """numba, with the settings that all CPU kernels share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -8,18 +9,13 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fast-math beyond fused multiply-add: NaN marks voids, and sums must keep their order.
-_SETTINGS: dict[str, Any] = {
-    "nogil": True,
-    "cache": True,
-    "error_model": "numpy",
-    "fastmath": {"contract"},
-}
+_njit = partial(numba.njit, nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
 
 
 def kernel(function: Function) -> Function:
-    return cast(Function, numba.njit(**_SETTINGS)(function))
+    return cast(Function, _njit(function))
 
 
 def inlined(function: Function) -> Function:
     """For a kernel's small helpers, which would otherwise keep its loops from vectorising."""
-    return cast(Function, numba.njit(**_SETTINGS, forceinline=True)(function))
+    return cast(Function, _njit(function, forceinline=True))
