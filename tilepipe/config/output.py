@@ -23,18 +23,31 @@ def _unquoted(value: object) -> object:
 
 class Output(Section):
     path: v.Place
+    """On disk or at s3://."""
     format: Annotated[Literal[*FORMATS], v.AnyCase] | None = None  # type: ignore[valid-type]
+    """Default: from the path's suffix."""
     compression: Annotated[Literal[*_COMPRESSIONS], v.AnyCase] | None = None  # type: ignore[valid-type]
+    """Default: deflate for a COG, zstd for Zarr."""
     overviews: bool = True
+    """Write coarser levels too."""
     sheet_size: v.Count | None = None
+    """Cut a COG into a folder of sheets, so many pixels a side."""
     encoding: Annotated[Literal["terrarium", "mapbox"], v.AnyCase] = "terrarium"
+    """PMTiles: how heights become colours."""
     image: Annotated[Literal["webp", "png"], v.AnyCase] = "webp"
+    """PMTiles: the tiles' image format."""
     tile_size: Annotated[Literal[256, 512], BeforeValidator(_unquoted)] = DEFAULT_TILE_SIZE
+    """PMTiles: pixels a side."""
     min_zoom: Annotated[int, Field(ge=0)] | None = None
+    """PMTiles: the lowest zoom to write."""
     precision: Annotated[v.Length, Field(le=1000)] | None = None
+    """PMTiles: the step that heights are rounded to, in metres."""
     fill: v.Finite = 0.0
+    """PMTiles: the height that voids are given."""
     attribution: str | None = None
+    """PMTiles: the credit that maps show."""
     storage_options: v.StorageOptions = Field(default_factory=dict)
+    """As s3fs takes them: anon, endpoint_url, key, secret, profile..."""
 
     @property
     def stored_format(self) -> str:

@@ -39,22 +39,39 @@ def default_nodata(dtype: str) -> float:
 
 class Target(Section):
     crs: v.Crs = ""  # required, unless `like` is given
+    """Whatever PROJ reads, such as EPSG:3857."""
     resolution: v.Resolution | None = None
+    """A pixel's size in the CRS's unit, or [x, y]. Default: the finest source's."""
     bounds: v.Box | None = None
+    """[west, south, east, north] in the target CRS. Default: all the sources."""
     bounds_crs: v.Crs | None = None
+    """The CRS that `bounds` are in, if not the target's."""
     size: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """[width, height] in pixels, instead of a resolution."""
     like: v.Place | None = None
+    """A raster whose CRS and grid are copied."""
     cutline: v.Place | None = None
+    """A file of polygons, outside which all is void."""
     crop: bool = False
+    """Take the bounds from the cutline."""
     zoom: Annotated[int, Field(ge=0, le=24)] | None = None
+    """The web map zoom whose pixels to use."""
     align: bool = False
+    """Put pixel edges on multiples of the resolution, as gdalwarp -tap."""
     resampling: Annotated[Resampling, v.AnyCase] = "bilinear"
+    """How heights are found between the source's pixels."""
     dtype: Annotated[DataType, v.AnyCase] = "float32"
+    """The type that heights are stored as."""
     nodata: v.Number | None = None
+    """The value that marks voids. Default: NaN, or the integer farthest from zero."""
     fill: v.Finite | None = None
+    """The height that voids are given."""
     units: v.Units | None = None
+    """Convert heights to this unit."""
     vertical_crs: v.VerticalCrs | None = None
+    """Convert heights to this datum: a code such as EPSG:5773, or ellipsoidal."""
     grids: Annotated[tuple[v.Place, ...], v.OneOrMany] = ()
+    """PROJ grid files, or folders of them, for datum shifts."""
 
     @property
     def stored_nodata(self) -> float:
