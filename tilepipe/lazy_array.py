@@ -2,7 +2,6 @@
 
 import atexit
 import warnings
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -45,23 +44,16 @@ def lazy_mosaic(config: Config) -> DataArray:
     return mosaic
 
 
-@dataclass(frozen=True, slots=True)
-class _Warp:
-    """On the CPU: a driver that hangs would take the user's own process with it."""
+def _warp(spec: WarpSpec, chunk: Chunk, scratch_parent: str | None) -> Heights:
+    """Warp on the CPU, since a driver that hung would take the user's own process with it."""
+    from tilepipe.kernels.cpu.backend import CpuBackend
 
-    warp_spec: WarpSpec
-    chunk: Chunk
-    scratch_parent: str | None
-
-    def __call__(self) -> Heights:
-        from tilepipe.kernels.cpu.backend import CpuBackend
-
-        chunk, read = self.chunk, partial(read_window, _scratch(self.scratch_parent))
-        with collect_notices() as notices:
-            heights, _ = warp_chunk(self.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
-        for text in notices:
-            warnings.warn(text, stacklevel=1)
-        return heights.copy()  # out of the back end's pool
+    read = partial(read_window, _scratch(scratch_parent))
+    with collect_notices() as notices:
+        heights, _ = warp_chunk(spec, chunk.square, chunk.layers, CpuBackend(), read)
+    for text in notices:
+        warnings.warn(text, stacklevel=1)
+    return heights.copy()  # out of the back end's pool
 
 
 def _blocks(plan: Plan, size: int, scratch_parent: str | None) -> dask.array.Array:
@@ -72,7 +64,7 @@ def _blocks(plan: Plan, size: int, scratch_parent: str | None) -> dask.array.Arr
             "Narrow `target.bounds`, or raise `run.chunk_size`."
         )
     name = f"tilepipe-{fingerprint(plan.fingerprint, size)}"
-    warps = {chunk.square: _Warp(plan.warp_spec, chunk, scratch_parent) for chunk in plan.chunks}
+    warps = {c.square: partial(_warp, plan.warp_spec, c, scratch_parent) for c in plan.chunks}
     tasks = {
         (name, square.top // size, square.left // size): (
             warps.get(square) or partial(void, (square & whole).shape),

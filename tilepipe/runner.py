@@ -37,7 +37,8 @@ def run_job(
     """Run or resume a job, and return its report.
 
     A `client` stands in for `run.scheduler`, and is left open. With `in_process`, a job for the CPU
-    runs in threads here, with no cluster. `last_source` is given if it has been searched already.
+    runs in threads here, unless it sets what only a cluster can honour. `last_source` is given if
+    that source has been searched already.
     """
     began = time.monotonic()
     if client and client.scheduler:
@@ -73,7 +74,7 @@ def run_job(
             scratch.run, job.plan.warp_spec, writers, run.device, run.device_timeout, run.scratch
         )
         opened: AbstractContextManager[Executor]
-        if in_process and run.device == "cpu" and not run.scheduler:
+        if in_process and run.device == "cpu" and not (run.scheduler or run.memory_limit):
             from tilepipe.execution.in_process import InProcessExecutor
 
             opened = closing(InProcessExecutor(run.threads or usable_cores(), usage))

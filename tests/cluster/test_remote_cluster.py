@@ -315,5 +315,5 @@ def test_nvidias_driver_is_found_without_its_icd_file(tmp_path, opencl):
 
 
 def test_threads_that_memory_cannot_hold_are_not_dropped_in_silence(tmp_path, source):
-    report = run(tmp_path, job(source, run={"threads": 8, "memory_limit": "1GB"}), on_dask=True)
+    report = run(tmp_path, job(source, run={"threads": 8, "memory_limit": "1GB"}))
     assert any("is enough for 2, not 8" in text for text in report["warnings"])

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from distributed import Client, Scheduler
 from distributed.utils import LoopRunner
 
-from tilepipe.cluster.dashboard.plugin import add_dashboard
+from tilepipe.cluster.dashboard.plugin import start_scheduler
 from tilepipe.cluster.network import LOOPBACK
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.cluster.workers.settings import quiet_dask, start_worker
@@ -20,12 +20,8 @@ from tilepipe.io import location
 async def _start_scheduler() -> Scheduler:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes a free one
-        scheduler = Scheduler(
-            dashboard=False, dashboard_address=f"{LOOPBACK}:8787", host=LOOPBACK, protocol="tcp"
-        )
-    add_dashboard(scheduler)
-    await scheduler
-    return scheduler
+        dashboard = f"{LOOPBACK}:8787"
+        return await start_scheduler(dashboard_address=dashboard, host=LOOPBACK, protocol="tcp")
 
 
 @contextmanager

@@ -10,11 +10,11 @@ from functools import partial
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed import Scheduler, Security
+from distributed import Security
 from distributed.comm.core import CommClosedError, connect
 from distributed.system import MEMORY_LIMIT
 
-from tilepipe.cluster.dashboard.plugin import add_dashboard
+from tilepipe.cluster.dashboard.plugin import start_scheduler
 from tilepipe.cluster.network import Tls
 from tilepipe.cluster.workers.processes import processes_for
 from tilepipe.cluster.workers.settings import DASK_SETTINGS
@@ -33,16 +33,9 @@ def serve_scheduler(host: str, port: int, dashboard: str, tls: Tls) -> None:
 
     async def serve() -> None:
         try:
-            scheduler = Scheduler(
-                host=host,
-                port=port,
-                protocol=tls.protocol,
-                security=tls.security("scheduler"),
-                dashboard=False,
-                dashboard_address=dashboard,
-            )
-            add_dashboard(scheduler)
-            await scheduler
+            listening = {"host": host, "port": port, "dashboard_address": dashboard}
+            security = tls.security("scheduler")
+            scheduler = await start_scheduler(protocol=tls.protocol, security=security, **listening)
         except (OSError, RuntimeError) as error:
             raise Refused(
                 f"Cannot listen on {host}:{port} and {dashboard}: {error.__cause__ or error}. "

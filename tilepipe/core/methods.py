@@ -1,8 +1,10 @@
 """The resampling methods, and the constants that every back end shares."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilepipe.core.grid import Floats
 
@@ -24,6 +26,11 @@ class Method(IntEnum):
     def is_box(self) -> bool:
         """Whether it takes the pixels under the output pixel, rather than filtering."""
         return self >= Method.AVERAGE
+
+    @property
+    def tie_share(self) -> float:
+        """This share of pixels may differ, since a position on an edge can fall either way."""
+        return 0.01 if self.is_box or self is Method.NEAREST else 0.001
 
     @property
     def radius(self) -> float:
@@ -62,3 +69,30 @@ def filter_weights(method: Method, distances: Floats) -> Floats:
         # np.sinc is not quite zero at whole numbers, which would spoil a pure copy.
         weights = np.where(t % 1 == 0, t == 0, np.sinc(t) * np.sinc(t / 3))
     return np.where(t < method.radius, weights, 0.0)
+
+
+class Taps(NamedTuple):
+    """Each array is indexed [..., tap], and is padded to the widest filter."""
+
+    pixels: Floats
+    used: NDArray[np.bool_]
+    weights: Floats
+
+
+def taps(method: Method, centres: Floats, widths: Floats) -> Taps:
+    """Find the source pixels that a filter at each centre covers, and their weights."""
+    centres, widths = centres[..., None], widths[..., None]
+    reach = method.radius * widths if method.radius else 0.5
+    if method.is_box:
+        first = np.floor(centres - reach + TIE)
+        last = np.maximum(first, np.ceil(centres + reach - TIE) - 1)
+    else:
+        first = np.floor(centres - 0.5 + TIE - reach) + 1
+        last = np.floor(centres - 0.5 + TIE + reach)
+    index = first + np.arange((last - first).max() + 1)
+    if method.is_box:
+        overlaps = np.minimum(index + 1, centres + reach) - np.maximum(index, centres - reach)
+        weights = np.maximum(overlaps, 1e-9)
+    else:
+        weights = filter_weights(method, (index + 0.5 - centres) / widths)
+    return Taps(index, index <= last, np.where(index <= last, weights, 0))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilepipe.core.grid import Floats, Window, void
 from tilepipe.core.methods import Method
-from tilepipe.devices.reference import Places, places, resample, taps
+from tilepipe.devices.reference import Places, places, resample
 from tilepipe.kernels.interface import Axes, Axis, Backend, Launch, Mesh, Piece, Sampling
 
 _SPOT_PIECES, _SPOT_PIXELS = 2, 32  # pieces of a launch, and pixels of each
@@ -41,9 +41,7 @@ def spot_check(launch: Launch, seed: int) -> str | None:
         return None
     # A false alarm would throw hours of work away, so the tolerance's share of ties is allowed.
     misses, count = _misses(launch, pieces, _CLOSER_LOOK, random)
-    method = launch.sampling.method
-    ties = 0.01 if method.is_box or method is Method.NEAREST else 0.001
-    return _verdict(misses, count, ties * count + 1)
+    return _verdict(misses, count, launch.sampling.method.tie_share * count + 1)
 
 
 def _verdict(misses: list[tuple[float, float]], count: int, allowed: float) -> str | None:
@@ -103,12 +101,4 @@ def _turned(window: Window, scale: float) -> Mesh:
 def _straight(method: Method, window: Window, scale: float) -> Axes:
     centres = np.array([[window.left - 0.63], [window.top + 4.17]]) + scale * np.arange(_SCENE)
     widths = np.full_like(centres, scale if method.is_box else max(scale, 1))
-    index, used, weights = taps(method, np.array([centres, widths]))
-    picks = method in (Method.NEAREST, Method.MIN, Method.MAX)
-    weights = weights[..., :0] if picks else weights / weights.sum(axis=-1, keepdims=True)
-    tables = (
-        np.stack([centres // 1, index[..., 0], used.sum(axis=-1)], -1).astype(np.int32),
-        np.stack([centres % 1, widths], -1).astype(np.float32),
-        weights.astype(np.float32),
-    )
-    return Axes(*(Axis(*side) for side in zip(*tables, strict=True)))
+    return Axes(*(Axis.of(method, *side) for side in zip(centres, widths, strict=True)))

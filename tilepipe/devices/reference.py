@@ -3,24 +3,14 @@
 It is plain numpy, so a worker with a GPU never waits for the CPU kernels to compile.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import Floats, Heights
-from tilepipe.core.methods import TIE, Method, filter_weights, filter_widths, widening
+from tilepipe.core.methods import TIE, Method, filter_widths, taps, widening
 from tilepipe.kernels.interface import Axes, Mesh, Sampling
 
 Places = Floats  # [centre | width, x | y, pixel], in source pixels
-
-
-class Taps(NamedTuple):
-    """[x | y, pixel, tap]. All pixels are padded to the widest."""
-
-    pixels: Floats
-    used: NDArray[np.bool_]
-    weights: Floats
 
 
 def places(
@@ -44,24 +34,6 @@ def places(
     return np.array([positions.origins[cells].T + a + c * v + across * u, widths])
 
 
-def taps(method: Method, at: Places) -> Taps:
-    centres, widths = at[..., None]
-    reach = method.radius * widths if method.radius else 0.5
-    if method.is_box:
-        first = np.floor(centres - reach + TIE)
-        last = np.maximum(first, np.ceil(centres + reach - TIE) - 1)
-    else:
-        first = np.floor(centres - 0.5 + TIE - reach) + 1
-        last = np.floor(centres - 0.5 + TIE + reach)
-    index = first + np.arange((last - first).max() + 1)
-    if method.is_box:
-        overlaps = np.minimum(index + 1, centres + reach) - np.maximum(index, centres - reach)
-        weights = np.maximum(overlaps, 1e-9)
-    else:
-        weights = filter_weights(method, (index + 0.5 - centres) / widths)
-    return Taps(index, index <= last, weights * (index <= last))
-
-
 def resample(sampling: Sampling, source: Heights, at: Places) -> tuple[Floats, Floats]:
     """Each pixel's height, and the range of the source within its reach."""
     method = sampling.method
@@ -83,7 +55,7 @@ def _weighed(
     method: Method, source: Heights, at: Places
 ) -> tuple[Floats, Floats, Floats, Floats, NDArray[np.bool_]]:
     """The valid taps' mean, share of the weight, lowest and highest; and if all were valid."""
-    (x, y), (x_used, y_used), (x_weights, y_weights) = taps(method, at)
+    (x, y), (x_used, y_used), (x_weights, y_weights) = taps(method, *at)
     used, each = x_used[:, None] & y_used[..., None], (1, 2)
     heights = np.where(used, _heights(source, x[:, None], y[..., None]), np.nan)
     valid = ~np.isnan(heights)

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.core.grid import Heights, Window
-from tilepipe.core.methods import TIE, Method
+from tilepipe.core.grid import Floats, Heights, Window
+from tilepipe.core.methods import TIE, Method, taps
 from tilepipe.kernels.levels import Levels
 
 FAR = 2**30  # an origin outside every source, for pixels that have no position
@@ -37,6 +37,18 @@ class Axis(NamedTuple):
     taps: NDArray[np.int32]  # [pixel, origin | first tap | tap count]
     places: NDArray[np.float32]  # [pixel, offset | width]
     weights: NDArray[np.float32]  # [pixel, tap], summing to 1; no taps for methods that pick
+
+    @classmethod
+    def of(cls, method: Method, centres: Floats, widths: Floats) -> "Axis":
+        index, used, weights = taps(method, centres, widths)
+        picks = method in (Method.NEAREST, Method.MIN, Method.MAX)
+        weights = weights[:, :0] if picks else weights / weights.sum(axis=1, keepdims=True)
+        origins = np.floor(centres)
+        return cls(
+            np.stack([origins, index[:, 0], used.sum(axis=1)], axis=1).astype(np.int32),
+            np.stack([centres - origins, widths], axis=1).astype(np.float32),
+            weights.astype(np.float32),
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

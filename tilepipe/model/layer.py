@@ -14,7 +14,7 @@ from tilepipe.model.projection import Projection, wrapped
 from tilepipe.sources.raster import Raster
 
 # Fills an array with a window of a raster.
-Reader = Callable[[Raster, Window, Heights], None]
+ReadWindow = Callable[[Raster, Window, Heights], None]
 
 
 class PlacedRaster(NamedTuple):
@@ -94,7 +94,7 @@ class Layer:
             trimmed |= place & window
         return trimmed
 
-    def read(self, window: Window, read: Reader, heights: Heights) -> Heights:
+    def read(self, window: Window, read: ReadWindow, heights: Heights) -> Heights:
         """Fill `heights` with `window`, and return them."""
         places = list(self._places(window))
         if places[0][1] & window != window:

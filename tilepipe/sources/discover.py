@@ -1,7 +1,5 @@
 """From the config's sources to rasters, reading headers only."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Source files and rasters as plain values, which workers can be sent."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from tilepipe.core.fingerprint import fingerprint

@@ -16,7 +16,7 @@ from rasterio.warp import transform
 
 from tilepipe.core.grid import Floats, Grid, Heights, Window, to_pixels, to_world, void
 from tilepipe.core.methods import Method, filter_widths, widening
-from tilepipe.model.layer import Layer, Reader
+from tilepipe.model.layer import Layer, ReadWindow
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import horizontal
 from tilepipe.verify.tolerance import Comparison, relief
@@ -27,7 +27,7 @@ _STEADY = 0.003  # the share by which a filter's width may vary over a window
 _NEAR_TIE = 0.002  # source pixels
 
 
-def gdal_comparison(plan: Plan, chunk: Chunk, read: Reader) -> Comparison:
+def gdal_comparison(plan: Plan, chunk: Chunk, read: ReadWindow) -> Comparison:
     grid, method = plan.spec.grid, plan.sampling.method
     area = chunk.square & grid.window
     heights, ranges = void(area.shape), void(area.shape)
@@ -69,7 +69,7 @@ def _steady_windows(
 
 
 def _warp(
-    layer: Layer, grid: Grid, window: Window, scales: Floats, method: Method, read: Reader
+    layer: Layer, grid: Grid, window: Window, scales: Floats, method: Method, read: ReadWindow
 ) -> tuple[Heights, Heights] | None:
     """Heights, and their relief."""
     widths = _widths(method, scales)

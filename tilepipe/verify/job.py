@@ -52,7 +52,7 @@ def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdi
         verdict = Verdict(outputs, len(plan.chunks))
         if intact := [output for output in outputs if not output.faults]:
             chunks = plan.chunks if everything else _sample(plan.chunks, intact)
-            _recompute(plan, chunks, intact, verdict, scratch, progress)
+            _recompute(plan, chunks, verdict, scratch, progress)
         return verdict
 
 
@@ -95,13 +95,9 @@ def _sample(chunks: Sequence[Chunk], outputs: Sequence[Findings]) -> list[Chunk]
 
 
 def _recompute(
-    plan: Plan,
-    chunks: Sequence[Chunk],
-    outputs: Sequence[Findings],
-    verdict: Verdict,
-    scratch: Scratch,
-    progress: Progress,
+    plan: Plan, chunks: Sequence[Chunk], verdict: Verdict, scratch: Scratch, progress: Progress
 ) -> None:
+    outputs = [output for output in verdict.outputs if not output.faults]
     writers = [output.writer for output in outputs]
     check = partial(recompute, plan, writers=writers, read=partial(read_window, scratch))
     readers = Counter(raster.key for chunk in chunks for raster in chunk.rasters)

@@ -10,10 +10,10 @@ from tilepipe.core.output_spec import OutputSpec
 from tilepipe.formats.writer import Writer
 from tilepipe.kernels.cpu.backend import CpuBackend
 from tilepipe.kernels.quantize import quantize
-from tilepipe.model.layer import Reader
+from tilepipe.model.layer import ReadWindow
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.verify.gdal_reference import gdal_comparison
-from tilepipe.verify.tolerance import Comparison, relief, tie_share
+from tilepipe.verify.tolerance import Comparison, relief
 from tilepipe.warp.chunk import warp_chunk
 
 # The back ends share their positions, so the result's own relief stands in for the source's.
@@ -26,13 +26,13 @@ class Recomputed(NamedTuple):
     checked_by_gdal: int  # of them, by GDAL
 
 
-def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: Reader) -> Recomputed:
+def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWindow) -> Recomputed:
     spec = plan.spec
     heights, _ = warp_chunk(plan.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
     ranges = np.nan_to_num(relief(heights, _NEIGHBOURHOOD, _NEIGHBOURHOOD, skip_voids=True))
     gdal = gdal_comparison(plan, chunk, read)
     quantize(spec, gdal.heights)
-    ties = int(tie_share(plan.sampling.method) * min(chunk.square.pixels, spec.grid.window.pixels))
+    ties = int(plan.sampling.method.tie_share * min(chunk.square.pixels, spec.grid.window.pixels))
 
     def faults(writer: Writer) -> Iterator[str]:
         window = writer.pyramid.window(writer.pyramid.leaf(chunk.square), 0)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import Heights
-from tilepipe.core.methods import Method
 
 
 class Comparison(NamedTuple):
@@ -21,11 +20,6 @@ class Comparison(NamedTuple):
         agreed = np.abs(stored - self.heights) <= allowed
         agreed |= np.isnan(stored) & np.isnan(self.heights)
         return np.asarray(~agreed & ~np.isnan(self.relief))
-
-
-def tie_share(method: Method) -> float:
-    """Of pixels that may disagree, since a position on an edge can fall either way."""
-    return 0.01 if method.is_box or method is Method.NEAREST else 0.001
 
 
 def relief(heights: Heights, across: int, down: int, skip_voids: bool) -> Heights:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepipe.core.grid import Floats, Window
-from tilepipe.core.methods import TIE, Method, filter_weights, filter_widths, widening
+from tilepipe.core.methods import TIE, Method, filter_widths, widening
 from tilepipe.kernels.interface import FAR, Axes, Axis
 from tilepipe.model.layer import Layer
 from tilepipe.model.projection import wrapped
@@ -92,36 +92,8 @@ def _trace(side: _Side) -> _Trace:
 def _axis(side: _Side, method: Method, share: float) -> Axis:
     trace = _trace(side)
     if method.is_box:
-        centres, widths = trace.edges[:-1] + trace.spans / 2, np.abs(trace.spans)
-        low, high = centres - widths / 2, centres + widths / 2
-        first = np.floor(low + TIE)
-        last = np.maximum(first, np.ceil(high - TIE) - 1)
-    else:
-        # Rounding noise must not turn a pure copy into an interpolation.
-        middles = np.floor(trace.centres) + 0.5
-        centres = np.where(np.abs(trace.centres - middles) < TIE, middles, trace.centres)
-        widths = filter_widths(np.abs(trace.spans), share)
-        radii = method.radius * widths if method.radius else np.full_like(widths, 0.5)
-        first, last = (
-            np.floor(centres - 0.5 + TIE - radii) + 1,
-            np.floor(centres - 0.5 + TIE + radii),
-        )
-
-    taps = first[:, None] + np.arange((last - first).max() + 1)
-    if method in (Method.NEAREST, Method.MIN, Method.MAX):
-        weights = taps[:, :0]
-    else:
-        if method is Method.AVERAGE:
-            overlaps = np.minimum(taps + 1, high[:, None]) - np.maximum(taps, low[:, None])
-            weights = np.maximum(overlaps, 1e-9)
-        else:
-            weights = filter_weights(method, (taps + 0.5 - centres[:, None]) / widths[:, None])
-        weights[taps > last[:, None]] = 0
-        weights /= weights.sum(axis=1, keepdims=True)
-
-    origins = np.floor(centres)
-    return Axis(
-        np.stack([origins, first, last - first + 1], axis=1).astype(np.int32),
-        np.stack([centres - origins, widths], axis=1).astype(np.float32),
-        weights.astype(np.float32),
-    )
+        return Axis.of(method, trace.edges[:-1] + trace.spans / 2, np.abs(trace.spans))
+    # Rounding noise must not turn a pure copy into an interpolation.
+    middles = np.floor(trace.centres) + 0.5
+    centres = np.where(np.abs(trace.centres - middles) < TIE, middles, trace.centres)
+    return Axis.of(method, centres, filter_widths(np.abs(trace.spans), share))

@@ -12,7 +12,7 @@ from tilepipe.errors import TilepipeError
 from tilepipe.kernels.interface import Axes, Backend, Launch, Mesh, Piece, Sampling
 from tilepipe.kernels.pixels import height_stats
 from tilepipe.kernels.quantize import quantize
-from tilepipe.model.layer import Layer, Reader
+from tilepipe.model.layer import Layer, ReadWindow
 from tilepipe.model.plan import WarpSpec
 from tilepipe.warp.axes import axes_reach
 from tilepipe.warp.datum_shift import shift_heights
@@ -27,7 +27,7 @@ _GAUGED_IN_FULL = 1 << 20  # pixels; in a larger target, steps are measured on a
 
 
 def warp_chunk(
-    warp_spec: WarpSpec, square: Window, layers: Sequence[Layer], backend: Backend, read: Reader
+    warp_spec: WarpSpec, square: Window, layers: Sequence[Layer], backend: Backend, read: ReadWindow
 ) -> tuple[Heights, dict[str, Any]]:
     """The settled heights of the target within `square`, and JSON notes on them for the report."""
     chunk = square & warp_spec.spec.grid.window
@@ -47,7 +47,7 @@ def warp_chunk(
 
 
 def _layered(
-    chunk: Window, layers: Sequence[Layer], warp_spec: WarpSpec, backend: Backend, read: Reader
+    chunk: Window, layers: Sequence[Layer], warp_spec: WarpSpec, backend: Backend, read: ReadWindow
 ) -> tuple[Heights, list[Step]]:
     target, stack = warp_spec.spec.grid.window, Stack(chunk)
     stride = 1 if target.pixels <= _GAUGED_IN_FULL else 8
@@ -88,7 +88,7 @@ def _warped(
     blocks: list[Window],
     sampling: Sampling,
     backend: Backend,
-    read: Reader,
+    read: ReadWindow,
 ) -> Heights:
     warped, is_filled = backend.allocate(area.shape), False
     for window, pieces in _batches(layer, area, blocks, sampling.method):

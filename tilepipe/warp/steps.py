@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepipe.core.grid import Heights, Window, middle, void
-from tilepipe.model.layer import Layer, Overlap, PlacedRaster, Reader
+from tilepipe.model.layer import Layer, Overlap, PlacedRaster, ReadWindow
 
 _SHARES = np.linspace(0.1, 0.9, 5)
 _PATCH = 64  # source pixels a side
@@ -49,7 +49,7 @@ class StepGauge:
         self._above.append(layer)
 
 
-def steps_within(overlap: Overlap, read: Reader) -> list[Step]:
+def steps_within(overlap: Overlap, read: ReadWindow) -> list[Step]:
     """Between two tiles of one layer, from patches spread over their overlap."""
     shared = overlap.upper.window & overlap.lower.window
     patches = {

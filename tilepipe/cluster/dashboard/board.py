@@ -1,9 +1,53 @@
-"""The scheduler's side: the jobs that it has heard of, as they stand."""
+"""The events that a client sends about its job, and the board on the scheduler that they update.
+
+Every part of an event survives msgpack and JSON.
+"""
 
 from dataclasses import dataclass
+from typing import Literal, NotRequired, TypedDict
 
-from tilepipe.cluster.dashboard.events import LIVE, Event, Figures, Layout
-from tilepipe.execution.progress import ChunkState
+from tilepipe.execution.progress import ChunkState, Phase
+
+TOPIC = "tilepipe-progress"
+
+LIVE: tuple[Phase, ...] = "computing", "publishing"
+
+
+class Layout(TypedDict):
+    title: str
+    client: str
+    columns: list[int]  # these two place each chunk, from 0
+    rows: list[int]
+
+
+class Device(TypedDict):
+    name: str
+    machine: str
+    identity: str
+    state: Literal["healthy", "quarantined", "gone"]
+    reason: str
+    chunks: int
+    busy_share: float
+    busy_seconds: float
+    lock_wait_seconds: float
+
+
+class Figures(TypedDict):
+    phase: Phase
+    seconds: float
+    pixels_per_second: float
+    seconds_left: float | None
+    failures: int  # attempts at a chunk
+    devices: list[Device]
+
+
+class Event(TypedDict):
+    run: str
+    layout: NotRequired[Layout]  # in the first alone
+    changed: list[int]  # chunks, by their place in the layout
+    states: bytes  # of those
+    figures: Figures
+
 
 _ENDED_JOBS_KEPT = 5
 

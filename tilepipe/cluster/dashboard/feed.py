@@ -4,12 +4,11 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from types import TracebackType
 from typing import NamedTuple, Self
 
 from distributed import Client
 
-from tilepipe.cluster.dashboard.events import LIVE, TOPIC, Device, Event, Figures, Layout
+from tilepipe.cluster.dashboard.board import LIVE, TOPIC, Device, Event, Figures, Layout
 from tilepipe.cluster.dashboard.plugin import DashboardPlugin
 from tilepipe.core.grid import Window
 from tilepipe.devices.faults import DeviceId
@@ -47,9 +46,7 @@ class DashboardFeed(Monitor):
         self._client.register_plugin(DashboardPlugin())
         return self
 
-    def __exit__(
-        self, _: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._client.status == "running":
             with suppress(OSError):  # losing the scheduler now must not hide how the job ended
                 stopped = isinstance(error, KeyboardInterrupt)

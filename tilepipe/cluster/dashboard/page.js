@@ -1,6 +1,6 @@
 // Polls the scheduler for its jobs. Whatever it sends is shown through textContent alone.
 
-const STATES = ["waiting", "running", "done", "failed"]; // as State in events.py
+const STATES = ["waiting", "running", "done", "failed"]; // as ChunkState in execution/progress.py
 const MAP_PIXELS = 1200;
 const cards = new Map(); // by run: {section, columns, rows}
 

@@ -7,8 +7,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.diagnostics.task_stream import TaskStreamPlugin
 from tornado import httputil, web
 
-from tilepipe.cluster.dashboard.board import JobBoard
-from tilepipe.cluster.dashboard.events import TOPIC
+from tilepipe.cluster.dashboard.board import TOPIC, JobBoard
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _POLICY = "default-src 'self'; img-src data:"
@@ -85,11 +84,15 @@ class _Metrics(web.RequestHandler):
         return MetricsHandler(*args, **kwargs)
 
 
-def add_dashboard(scheduler: Scheduler) -> None:
+async def start_scheduler(**settings: Any) -> Scheduler:
+    """Start a scheduler that serves our pages at once, and dask's own when they are asked for."""
+    scheduler = Scheduler(dashboard=False, **settings)
     # From the start, so that a late visitor still sees the whole run.
     scheduler.add_plugin(TaskStreamPlugin(scheduler))
     scheduler.add_plugin(DashboardPlugin())
     scheduler.http_application.add_application(_LazyDashboard(scheduler))
+    await scheduler
+    return scheduler
 
 
 class _LazyDashboard(web.Application):

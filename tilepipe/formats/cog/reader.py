@@ -16,6 +16,7 @@ from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
 from tilepipe.formats.cog.tiff import Tag
+from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import StoredTile, is_sealed, require_intact
 from tilepipe.io.location import Location
 from tilepipe.io.store import Stat
@@ -52,12 +53,12 @@ class _Entry(NamedTuple):
     crc: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class CogReader:
     location: Location
+    pyramid: Pyramid
     spec: OutputSpec
     compression: str
-    tile_size: int
 
     def stored_tiles(self) -> Iterator[StoredTile]:
         for tiles in in_parallel(self._read, self._neighbours()):
@@ -79,7 +80,7 @@ class CogReader:
                 yield [self._entry(directory, level, number) for number in batch]
 
     def _across(self, directory: tiff.Directory) -> int:
-        return -(-int(directory[Tag.WIDTH][0]) // self.tile_size)
+        return -(-int(directory[Tag.WIDTH][0]) // self.pyramid.tile_size)
 
     def _entry(self, directory: tiff.Directory, level: int, number: int) -> _Entry:
         tags = Tag.TILE_OFFSETS, Tag.TILE_SIZES, Tag.TILE_CRCS
@@ -98,7 +99,8 @@ class CogReader:
     def _decode(self, framed: bytes, crc: int) -> Heights | str:
         if isal_zlib.crc32(framed) != crc:
             return "a tile fails its checksum"
-        data, size, dtype = framed[FRAME:-FRAME], self.tile_size, np.dtype(self.spec.dtype)
+        data, size = framed[FRAME:-FRAME], self.pyramid.tile_size
+        dtype = np.dtype(self.spec.dtype)
         if self.compression == "none":
             return from_stored(np.frombuffer(data, dtype).reshape(size, size), self.spec)
         try:

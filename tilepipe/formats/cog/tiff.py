@@ -25,7 +25,6 @@ class Tag(IntEnum):
     TILE_SIZES = 325
     SAMPLE_FORMAT = 339
     PIXEL_SCALE = 33550  # the first of GeoTIFF's
-    GDAL_METADATA = 42112
     GDAL_NODATA = 42113
     TILE_CRCS = 65120  # ours, in the range for private use
 

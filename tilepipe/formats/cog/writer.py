@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -15,15 +14,12 @@ from pyproj import CRS
 from rasterio.io import MemoryFile
 
 from tilepipe.core.grid import Heights
-from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.cog import tiff
 from tilepipe.formats.cog.reader import FRAME, CogReader, Stamp
 from tilepipe.formats.cog.tiff import Tag
-from tilepipe.formats.pyramid import Pyramid
-from tilepipe.formats.reading import UNSEALED, StoredTile, sealed
+from tilepipe.formats.reading import UNSEALED, sealed
 from tilepipe.formats.writer import TIFF_DEFLATE, FileLayout, Span, TileIndex, Tiles
-from tilepipe.io.location import Location
 from tilepipe.kernels.pixels import predict_floats
 from tilepipe.kernels.quantize import to_stored
 
@@ -38,12 +34,7 @@ _LAYOUT = (
 _GHOST = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOUT)
 
 
-@dataclass(frozen=True, slots=True)
-class CogWriter:
-    location: Location
-    pyramid: Pyramid
-    spec: OutputSpec
-    compression: str
+class CogWriter(CogReader):
     palette: ClassVar[None] = None
 
     @property
@@ -110,15 +101,6 @@ class CogWriter:
         stat = self.location.stat()
         stamp = stat and Stamp.read(self.location, stat.size)
         return stamp.fingerprint if stat and stamp and stamp.size == stat.size else None
-
-    def stored_tiles(self) -> Iterator[StoredTile]:
-        return self._reader().stored_tiles()
-
-    def read_tile(self, level: int, row: int, col: int) -> Heights | None:
-        return self._reader().read_tile(level, row, col)
-
-    def _reader(self) -> CogReader:
-        return CogReader(self.location, self.spec, self.compression, self.pyramid.tile_size)
 
     def _directories(
         self, tiles: NDArray[np.void], start: int, stamp: str, big: bool
