@@ -14,7 +14,7 @@ from tilepipe.core.process_setup import usable_cores
 from tilepipe.errors import DamagedStaging, before_start, collect_notices
 from tilepipe.execution.prefetch import Prefetcher
 from tilepipe.execution.progress import Progress
-from tilepipe.execution.usage import Usage
+from tilepipe.execution.run_log import RunLog
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,7 +44,7 @@ def run_job(
     if client and client.scheduler:
         run = config.run.model_copy(update={"scheduler": client.scheduler.address})
         config = config.model_copy(update={"run": run})
-    run, usage = config.run, Usage(progress.warn)  # both attempts share it, so a quarantine holds
+    run, log = config.run, RunLog(progress.warn)  # both attempts share it, so a quarantine holds
 
     def attempt(stack: ExitStack) -> "PreparedJob":
         processes = stack.enter_context(closing(WorkerProcesses(config)))
@@ -60,7 +60,7 @@ def run_job(
             job = stack.enter_context(prepare(config, scratch, overwrite, last_source))
         progress.say(introduction(job.plan))
         for warning in job.warnings:
-            usage.warn(warning)
+            log.warn(warning)
         if not job.ledgers:
             return job
         if prefetcher:
@@ -77,25 +77,25 @@ def run_job(
         if in_process and run.device == "cpu" and not (run.scheduler or run.memory_limit):
             from tilepipe.execution.in_process import InProcessExecutor
 
-            opened = closing(InProcessExecutor(run.threads or usable_cores(), usage))
+            opened = closing(InProcessExecutor(run.threads or usable_cores(), log))
         else:
             from tilepipe.cluster.connect import dask_executor
 
-            opened = dask_executor(run, context, job, processes, client, usage, progress.say)
-        with collect_notices(usage.warn), opened as executor:
-            JobLoop(context, job, executor, progress, usage).run()
+            opened = dask_executor(run, context, job, processes, client, log, progress.say)
+        with collect_notices(log.warn), opened as executor:
+            JobLoop(context, job, executor, progress, log).run()
         return job
 
     try:
         with ExitStack() as stack:
             job = attempt(stack)
     except DamagedStaging:
-        usage.warnings.clear()
-        usage.warn("Some staged work was damaged. Redoing it.")
+        log.warnings.clear()
+        log.warn("Some staged work was damaged. Redoing it.")
         with ExitStack() as stack:
             job = attempt(stack)
     from tilepipe.execution.report import make_report
 
-    for line in usage.summary():
+    for line in log.summary():
         progress.say(line)
-    return make_report(job, usage, time.monotonic() - began)
+    return make_report(job, log, time.monotonic() - began)

@@ -21,8 +21,8 @@ from tilepipe.cluster.workers.settings import quiet_dask
 from tilepipe.config import Run
 from tilepipe.errors import Refused, TilepipeError
 from tilepipe.execution.prepare import PreparedJob
+from tilepipe.execution.run_log import RunLog
 from tilepipe.execution.tasks import TaskContext
-from tilepipe.execution.usage import Usage
 
 _CONNECT_SECONDS = 10
 _CUT_OFF = CommClosedError, FutureCancelledError, ConnectionError
@@ -35,7 +35,7 @@ def dask_executor(
     job: PreparedJob,
     processes: WorkerProcesses,
     given: Client | None,
-    usage: Usage,
+    log: RunLog,
     say: Callable[[str], None],
 ) -> Iterator[DaskExecutor]:
     samples = sample_sources(job.chunks) if run.scheduler else None
@@ -45,8 +45,8 @@ def dask_executor(
     with (
         _connect(run, processes, given) as client,
         sending_grids(client, job.plan.grid_files if run.scheduler else (), context.run),
-        DashboardFeed(client, context.run, title, job.plan, usage) as feed,
-        closing(DaskExecutor(client, init, own_workers, feed, usage)) as executor,
+        DashboardFeed(client, context.run, title, job.plan, log) as feed,
+        closing(DaskExecutor(client, init, own_workers, feed, log)) as executor,
     ):
         say(f"Dashboard: {client.dashboard_link}")
         say(f"Live map: {urljoin(client.dashboard_link, 'tilepipe')}")

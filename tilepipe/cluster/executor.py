@@ -24,7 +24,7 @@ from tilepipe.devices.faults import DeviceFailed, Fault, NoDevice
 from tilepipe.errors import Refused, TilepipeError
 from tilepipe.execution.executor import Executor, Task, WorkerInfo, WorkerState, with_room
 from tilepipe.execution.progress import ChunkState, Monitor
-from tilepipe.execution.usage import Usage
+from tilepipe.execution.run_log import RunLog
 
 _POLL_SECONDS = 0.5
 _PATIENCE_SECONDS = 5  # before saying that there are no workers
@@ -42,11 +42,11 @@ class DaskExecutor(Executor):
         init: InitWorker,
         processes: WorkerProcesses | None,
         monitor: Monitor,
-        usage: Usage,
+        log: RunLog,
     ) -> None:
         """`processes` are given where the workers are this run's own."""
         self._client, self._init, self._processes = client, init, processes
-        self.monitor, self._usage = monitor, usage
+        self.monitor, self._log = monitor, log
         self._workers: dict[str, WorkerState] = {}
         # A worker keeps this run's scratch for as long as the client holds these.
         self._setup_futures: dict[str, list[Future[Any]]] = defaultdict(list)
@@ -61,7 +61,7 @@ class DaskExecutor(Executor):
         return [worker for worker in self._workers.values() if worker.info.device]
 
     def submit(self, worker: WorkerState, task: Task) -> None:
-        function, faults = task.function, tuple(self._usage.faults.values())
+        function, faults = task.function, tuple(self._log.faults.values())
         place = [f"column {at.left}, row {at.top}"] if (at := task.chunk) else []
         future = self._client.submit(
             function if function is ASK_VERSION else TaskWrapper(function, faults),
@@ -151,7 +151,7 @@ class DaskExecutor(Executor):
             self._mark(task, ChunkState.FAILED)
             raise outcome
         else:
-            self._usage.add_task(outcome.seconds, outcome.notices)
+            self._log.add_task(outcome.seconds, outcome.notices)
             task.on_result(outcome.result)
             self._quarantine(outcome.faults)
 
@@ -168,14 +168,14 @@ class DaskExecutor(Executor):
 
     def _quarantine(self, faults: Iterable[Fault]) -> None:
         for fault in faults:
-            known = self._usage.faults.get(fault.device_id.key)
+            known = self._log.faults.get(fault.device_id.key)
             if known and known.wrong_numbers >= fault.wrong_numbers:
                 continue
-            self._usage.faults[fault.device_id.key] = fault
+            self._log.faults[fault.device_id.key] = fault
             if fault.wrong_numbers and self.on_wrong_numbers:
                 self.on_wrong_numbers(fault)
             record_fault(self._client, fault)
-            self._usage.warn(f"{fault.device_id} is quarantined: {fault.reason}")
+            self._log.warn(f"{fault.device_id} is quarantined: {fault.reason}")
             for task in [*self._retry_queue, *(it for _, it in self._running.values())]:
                 task.lost_workers = 0  # the device was to blame, and not the task
             for worker in self.workers():
@@ -213,15 +213,15 @@ class DaskExecutor(Executor):
     def _init_worker(self, worker: WorkerState) -> None:
         """Have a worker choose and ready a device. It gets no other task until it has."""
         worker.info = WorkerInfo()
-        self.submit(worker, Task("greet", self._init, partial(self._on_info, worker), priority=3))
+        self.submit(worker, Task("init", self._init, partial(self._on_info, worker), priority=3))
 
     def _on_info(self, worker: WorkerState, info: WorkerInfo) -> None:
         if (reason := info.unusable_reason) and not (info.lacks_device or self._processes):
             info = info._replace(unusable_reason=f"The worker {worker.address}: {reason}")
-            self._usage.warn(f"{info.unusable_reason} It is left out.")
+            self._log.warn(f"{info.unusable_reason} It is left out.")
         worker.info = info
         self._has_begun |= info.device is not None
-        if info.device and info.device.key in self._usage.faults:
+        if info.device and info.device.key in self._log.faults:
             self._init_worker(worker)
 
     def _require_usable_workers(self) -> None:
@@ -230,16 +230,16 @@ class DaskExecutor(Executor):
         if infos:
             self._last_worker_at = now
         elif not self._processes and now - self._last_worker_at > _PATIENCE_SECONDS:
-            self._usage.warn("The cluster has no workers. Waiting for one.")
+            self._log.warn("The cluster has no workers. Waiting for one.")
         lack_device = any(info.lacks_device for info in infos)
         may_join = not self._processes and (lack_device or self._has_begun)
         if not (infos and all(info.unusable_reason for info in infos)):
             self._last_usable_at = now
         elif may_join and now - self._last_usable_at < _LATECOMER_SECONDS:
-            self._usage.warn(
+            self._log.warn(
                 f"No worker is fit for this job. Waiting {_LATECOMER_SECONDS} s for one."
             )
-        elif lack_device and self._usage.faults:
+        elif lack_device and self._log.faults:
             raise TilepipeError(
                 f"run.device: `{self._init.context.device}` has no device left, as those that "
                 "failed are quarantined. Mend the driver or set `device: auto`, then run the "

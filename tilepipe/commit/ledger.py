@@ -26,7 +26,7 @@ class Ledger:
         self.ready_overviews: deque[Node] = deque()  # overviews whose children are all committed
         self._settings = fingerprint(writer.signature())
         self._earlier = self.staging.committed()
-        self._parts: dict[Node, StagedNode] = {}
+        self._staged: dict[Node, StagedNode] = {}
         self._children: dict[Node, list[Node]] = defaultdict(list)
         nodes = [writer.pyramid.leaf(chunk.square) for chunk in chunks]
         for node in nodes:  # grows as it goes
@@ -42,7 +42,7 @@ class Ledger:
 
     @property
     def complete(self) -> bool:
-        return len(self._parts) == self._total
+        return len(self._staged) == self._total
 
     @property
     def has_earlier(self) -> bool:
@@ -53,24 +53,24 @@ class Ledger:
         record = self._earlier.get(fingerprint(self._settings, inputs))
         return record if record and record.stats != _REVOKED else None
 
-    def commit(self, node: Node, inputs: str, part: StagedNode, stats: dict[str, Any]) -> None:
-        self._unwritten.put(Record(fingerprint(self._settings, inputs), part, stats))
+    def commit(self, node: Node, inputs: str, staged: StagedNode, stats: dict[str, Any]) -> None:
+        self._unwritten.put(Record(fingerprint(self._settings, inputs), staged, stats))
         self._writes.append(self._journal_writer.submit(self._write_journal))
         while self._writes and self._writes[0].done():
             self._writes.popleft().result()
-        self.accept(node, part)
+        self.accept(node, staged)
 
-    def commit_overview(self, node: Node, part: StagedNode) -> None:
-        self.commit(node, self.inputs(node), part, {})
+    def commit_overview(self, node: Node, staged: StagedNode) -> None:
+        self.commit(node, self.inputs(node), staged, {})
 
-    def accept(self, node: Node, part: StagedNode) -> None:
-        self._parts[node] = part
+    def accept(self, node: Node, staged: StagedNode) -> None:
+        self._staged[node] = staged
         for parent in self.writer.pyramid.parents(node):
             self._awaited[parent] -= 1
             if self._awaited[parent]:
                 continue
             if record := self.earlier(self.inputs(parent)):
-                self.accept(parent, record.part)
+                self.accept(parent, record.staged)
             else:
                 self.ready_overviews.append(parent)
 
@@ -81,33 +81,33 @@ class Ledger:
         """
         for leaf, inputs in leaves.items():
             self._unwritten.put(
-                Record(fingerprint(self._settings, inputs), self._parts[leaf], _REVOKED)
+                Record(fingerprint(self._settings, inputs), self._staged[leaf], _REVOKED)
             )
         self._journal_writer.submit(self._write_journal).result()
         nodes = list(leaves)
         for node in nodes:  # grows as it goes
-            if self._parts.pop(node, None):
+            if self._staged.pop(node, None):
                 for parent in self.writer.pyramid.parents(node):
                     self._awaited[parent] += 1
                     nodes.append(parent)
         ready = (node for node, awaited in self._awaited.items() if not awaited)
-        self.ready_overviews = deque(node for node in ready if node not in self._parts)
+        self.ready_overviews = deque(node for node in ready if node not in self._staged)
 
     def inputs(self, overview: Node) -> str:
         """Names the very blobs below it, so that redoing a chunk revokes all above."""
         return fingerprint(
-            overview, [self._parts[child].blob for child in self._children[overview]]
+            overview, [self._staged[child].blob for child in self._children[overview]]
         )
 
     def overview_inputs(self, overview: Node) -> list[OverviewInput]:
         return [
             overview_input
             for child in self._children[overview]
-            if (overview_input := self._parts[child].overview_input)
+            if (overview_input := self._staged[child].overview_input)
         ]
 
     def index(self) -> TileIndex:
-        tiles = [(part.blob, part.tiles) for part in self._parts.values()]
+        tiles = [(staged.blob, staged.tiles) for staged in self._staged.values()]
         return TileIndex(tiles, self.staging.read)
 
     def close(self) -> None:

@@ -63,7 +63,7 @@ class StagedNode:
 
 class Record(NamedTuple):
     fingerprint: str  # of all that went into the part
-    part: StagedNode
+    staged: StagedNode
     stats: dict[str, Any]  # for the report
 
 
@@ -108,7 +108,7 @@ class Staging:
         sizes = {name: stat.size for name, stat in self.blobs.files().items()}
         with ThreadPoolExecutor(_CONCURRENT_PAGES) as pool:
             records = [record for page in pool.map(self._read_page, names) for record in page]
-        return {r.fingerprint: r for r in records if sizes.get(r.part.blob, 0) == r.part.size}
+        return {r.fingerprint: r for r in records if sizes.get(r.staged.blob, 0) == r.staged.size}
 
     def read(self, spans: Sequence[Span]) -> Iterator[memoryview]:
         """Each span's bytes, checked. Neighbours in a blob are fetched together."""
@@ -125,14 +125,14 @@ class Staging:
     def sweep(self) -> None:
         """Remove the blobs that do not count. No run may be staging meanwhile."""
         if names := self.blobs.files().keys():
-            self.blobs.remove_files(names - {r.part.blob for r in self.committed().values()})
+            self.blobs.remove_files(names - {r.staged.blob for r in self.committed().values()})
 
     def scrub(self) -> None:
         """Remove every damaged blob."""
 
         def check(record: Record) -> None:
             with suppress(DamagedStaging):
-                list(self.read(record.part.spans()))
+                list(self.read(record.staged.spans()))
 
         with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
             list(pool.map(check, self.committed().values()))
@@ -164,14 +164,14 @@ class Staging:
 def _to_json(record: Record) -> dict[str, Any]:
     return {
         "fingerprint": record.fingerprint,
-        "blob": record.part.blob,
-        "tiles": base64.b64encode(record.part.tiles.tobytes()).decode(),
-        "seed": record.part.overview_input,
+        "blob": record.staged.blob,
+        "tiles": base64.b64encode(record.staged.tiles.tobytes()).decode(),
+        "seed": record.staged.overview_input,
         "notes": record.stats,
     }
 
 
 def _from_json(item: dict[str, Any]) -> Record:
     raw = item["seed"] and OverviewInput(Window(*item["seed"][0]), Span(*item["seed"][1]))
-    part = StagedNode(item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), raw)
-    return Record(item["fingerprint"], part, item["notes"])
+    staged = StagedNode(item["blob"], np.frombuffer(base64.b64decode(item["tiles"]), TILE), raw)
+    return Record(item["fingerprint"], staged, item["notes"])

@@ -8,13 +8,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from tilepipe.devices.faults import DeviceId
 from tilepipe.execution.executor import Executor, Task, WorkerInfo, WorkerState
 from tilepipe.execution.progress import Monitor
+from tilepipe.execution.run_log import RunLog
 from tilepipe.execution.tasks import Outcome, WorkerResources, run_task
-from tilepipe.execution.usage import Usage
 
 
 class InProcessExecutor(Executor):
-    def __init__(self, threads: int, usage: Usage) -> None:
-        self.monitor, self._usage = Monitor(), usage
+    def __init__(self, threads: int, log: RunLog) -> None:
+        self.monitor, self._log = Monitor(), log
         self._worker = WorkerState("", threads, WorkerInfo(device=DeviceId.here("CPU", "cpu")))
         self._pool, self._resources = ThreadPoolExecutor(threads, "task"), WorkerResources()
         self._running: dict[Future[Outcome], Task] = {}
@@ -29,7 +29,7 @@ class InProcessExecutor(Executor):
     def wait(self) -> None:
         for future in wait(self._running, return_when=FIRST_COMPLETED).done:
             outcome = future.result()
-            self._usage.add_task(outcome.seconds, outcome.notices)
+            self._log.add_task(outcome.seconds, outcome.notices)
             self._running.pop(future).on_result(outcome.result)
 
     def cancel_all(self) -> None:

@@ -15,8 +15,8 @@ from tilepipe.execution.dispatch import Dispatcher
 from tilepipe.execution.executor import Executor, Task, WorkerState, run_all, with_room
 from tilepipe.execution.prepare import PreparedJob, confirm_sources
 from tilepipe.execution.progress import ChunkState, Phase, Progress
+from tilepipe.execution.run_log import RunLog
 from tilepipe.execution.tasks import ChunkResult, TaskContext
-from tilepipe.execution.usage import Usage
 from tilepipe.model.plan import Chunk
 from tilepipe.sources.raster import Raster
 
@@ -28,25 +28,25 @@ class JobLoop:
         job: PreparedJob,
         executor: Executor,
         progress: Progress,
-        usage: Usage,
+        log: RunLog,
     ) -> None:
         self._context, self._job, self._plan, self._ledgers = context, job, job.plan, job.ledgers
-        self._executor, self._progress, self._usage = executor, progress, usage
+        self._executor, self._progress, self._log = executor, progress, log
         to_do = {chunk.square for chunk in job.chunks}
         self._resumed = [chunk for chunk in job.plan.chunks if chunk.square not in to_do]
         self._done_by: dict[str, list[Chunk]] = defaultdict(list)  # in this run, by device key
         self._verified_unpacks: set[str] = set()  # the attempts whose CRC has passed
 
     def run(self) -> None:
-        with self._usage.phase("compute"):
+        with self._log.phase("compute"):
             self.compute()
         for warning in self._job.chunk_stats.warnings(self._plan):
-            self._usage.warn(warning)
+            self._log.warn(warning)
         self._update_monitor("publishing")
         # A copy within this machine's disk needs no workers, so they can be exiting meanwhile.
         by_workers = any(ledger.claim.workers_speed_publishing for ledger in self._ledgers)
         by_workers = by_workers or not self._executor.release_local_workers()
-        with self._usage.phase("publish"):
+        with self._log.phase("publish"):
             for ledger in self._ledgers:
                 self._publish(ledger, by_workers=by_workers)
 
@@ -105,7 +105,7 @@ class JobLoop:
             (suspects if is_suspect else self._resumed).append(chunk)
         for ledger in self._ledgers:
             ledger.revoke({ledger.writer.pyramid.leaf(c.square): inputs(c) for c in suspects})
-        self._usage.revoked[key] += len(suspects)
+        self._log.revoked[key] += len(suspects)
         self._begin(suspects + [self._chunks[number] for number in sorted(self._unfinished)])
 
     def _submit_next(self, worker: WorkerState) -> bool:
@@ -152,10 +152,10 @@ class JobLoop:
         self._unfinished.remove(number)
         self._done_by[result.device_id.key].append(chunk)
         inputs, pixels = self._plan.chunk_fingerprint(chunk), self._plan.pixels(chunk)
-        for ledger, staged in zip(self._ledgers, result.parts, strict=True):
+        for ledger, staged in zip(self._ledgers, result.staged, strict=True):
             ledger.commit(ledger.writer.pyramid.leaf(chunk.square), inputs, staged, result.stats)
         self._job.chunk_stats.add(chunk, result.stats, resumed=False)
-        self._usage.add_chunk(result.device_id, pixels, result.seconds)
+        self._log.add_chunk(result.device_id, pixels, result.seconds)
         self._executor.monitor.mark(chunk.square, ChunkState.DONE)
         self._progress.advance(pixels)
         if keys := self._dispatcher.finished(number):

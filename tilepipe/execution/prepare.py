@@ -127,9 +127,9 @@ def _resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:
     inputs = job.plan.chunk_fingerprint(chunk)
     records = [record for ledger in job.ledgers if (record := ledger.earlier(inputs))]
     # The outputs must share one attempt, or two devices could leave them different pixels.
-    if len(records) < len(job.ledgers) or len({record.part.blob for record in records}) > 1:
+    if len(records) < len(job.ledgers) or len({record.staged.blob for record in records}) > 1:
         return False
     for ledger, record in zip(job.ledgers, records, strict=True):
-        ledger.accept(ledger.writer.pyramid.leaf(chunk.square), record.part)
+        ledger.accept(ledger.writer.pyramid.leaf(chunk.square), record.staged)
     job.chunk_stats.add(chunk, records[0].stats, resumed=True)
     return True

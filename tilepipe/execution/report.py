@@ -5,7 +5,7 @@ from typing import Any
 from tilepipe.core.humanize import counted, duration
 from tilepipe.core.version import __version__
 from tilepipe.execution.prepare import PreparedJob
-from tilepipe.execution.usage import Usage
+from tilepipe.execution.run_log import RunLog
 from tilepipe.model.datums import Operation
 from tilepipe.model.plan import Plan
 from tilepipe.planning.crs import name_of
@@ -14,7 +14,7 @@ from tilepipe.planning.heights import vertical_part
 Report = dict[str, Any]  # docs/config.md lists its fields
 
 
-def make_report(job: PreparedJob, usage: Usage, seconds: float) -> Report:
+def make_report(job: PreparedJob, log: RunLog, seconds: float) -> Report:
     total, computed = len(job.plan.chunks), job.chunk_stats.devices.total()
     devices = job.chunk_stats.devices.most_common()
     return {
@@ -25,7 +25,7 @@ def make_report(job: PreparedJob, usage: Usage, seconds: float) -> Report:
         **describe_plan(job.plan),
         **job.chunk_stats.findings(job.plan),
         "outputs": [{"path": path, "written": written} for path, written in job.outputs.items()],
-        **usage.report(),
+        **log.report(),
     }
 
 

@@ -87,7 +87,7 @@ def run_task(
 
 
 class ChunkResult(NamedTuple):
-    parts: list[StagedNode]  # one for each writer
+    staged: list[StagedNode]  # one for each writer
     stats: dict[str, Any]
     device_id: DeviceId
     seconds: dict[str, float]  # by stage
@@ -112,12 +112,12 @@ def warp_task(
     read = partial(read_early, scratch, attempts) if early else partial(read_window, scratch)
     heights, stats = warp_chunk(context.warp_spec, chunk.square, chunk.layers, backend, read)
     blob, spec = _blob_name(Node(0, chunk.square)), context.warp_spec.spec
-    parts = [
+    staged = [
         stage_node(writer, spec, writer.pyramid.leaf(chunk.square), heights, blob, backend)
         for writer in context.writers
     ]
     stats |= {"device": list(backend.device), "unit": device_id.key}
-    return ChunkResult(parts, stats, device_id, stage_seconds(), attempts)
+    return ChunkResult(staged, stats, device_id, stage_seconds(), attempts)
 
 
 def overview_task(

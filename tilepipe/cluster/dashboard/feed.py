@@ -13,7 +13,7 @@ from tilepipe.cluster.dashboard.plugin import DashboardPlugin
 from tilepipe.core.grid import Window
 from tilepipe.devices.faults import DeviceId
 from tilepipe.execution.progress import ChunkState, Monitor, Phase
-from tilepipe.execution.usage import Usage
+from tilepipe.execution.run_log import RunLog
 from tilepipe.model.plan import Plan
 
 _SECONDS_BETWEEN_EVENTS = 0.5
@@ -29,8 +29,8 @@ class _Totals(NamedTuple):
 class DashboardFeed(Monitor):
     """Every chunk counts as done until it is marked otherwise."""
 
-    def __init__(self, client: Client, run: str, title: str, plan: Plan, usage: Usage) -> None:
-        self._client, self._run, self._title, self._usage = client, run, title, usage
+    def __init__(self, client: Client, run: str, title: str, plan: Plan, log: RunLog) -> None:
+        self._client, self._run, self._title, self._log = client, run, title, log
         self._window = plan.spec.grid.window
         self._numbers = {chunk.square: number for number, chunk in enumerate(plan.chunks)}
         self._states = bytearray([ChunkState.DONE]) * len(self._numbers)
@@ -98,11 +98,11 @@ class DashboardFeed(Monitor):
     def _figures(self, phase: Phase, now: float) -> Figures:
         """Rates are recent ones while the job runs, and over the whole of it afterwards."""
         since = self._recent[0] if phase in LIVE else self._start
-        busy = {device: work.busy for device, work in self._usage.work.items()}
+        busy = {device: work.busy for device, work in self._log.work.items()}
         self._recent.append(_Totals(now, self._pixels_made, busy))
         span = max(now - since.time, 1e-3)
         rate = (self._pixels_made - since.pixels) / span
-        faulty = (fault.device_id for fault in self._usage.faults.values())
+        faulty = (fault.device_id for fault in self._log.faults.values())
         devices = {*self._threads, *busy, *faulty}
         return Figures(
             phase=phase,
@@ -117,7 +117,7 @@ class DashboardFeed(Monitor):
         )
 
     def _device(self, device: DeviceId, load: float) -> Device:
-        work, fault = self._usage.work.get(device), self._usage.faults.get(device.key)
+        work, fault = self._log.work.get(device), self._log.faults.get(device.key)
         lanes = 1 if work and work.takes_turns else self._threads.get(device, 1)
         return Device(
             name=device.name,

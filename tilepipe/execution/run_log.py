@@ -35,7 +35,7 @@ class DeviceWork:
         return self.pixels / 1e6 / self.busy if self.busy else 0.0
 
 
-class Usage:
+class RunLog:
     def __init__(self, show_warning: Callable[[str], None]) -> None:
         self.warnings: list[str] = []
         self._show_warning = show_warning
