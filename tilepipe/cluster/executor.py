@@ -213,7 +213,7 @@ class DaskExecutor(Executor):
     def _init_worker(self, worker: WorkerState) -> None:
         """Have a worker choose and ready a device. It gets no other task until it has."""
         worker.info = WorkerInfo()
-        self.submit(worker, Task("init", self._init, partial(self._on_info, worker), priority=3))
+        self.submit(worker, Task("greet", self._init, partial(self._on_info, worker), priority=3))
 
     def _on_info(self, worker: WorkerState, info: WorkerInfo) -> None:
         if (reason := info.unusable_reason) and not (info.lacks_device or self._processes):
