@@ -1,4 +1,4 @@
-"""Errors meant for users: each message names the file or key, the cause and the remedy."""
+"""Errors and warnings for users. Each message names the file or key, the cause and the remedy."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 
 class TilepipeError(Exception):
-    """The job failed on the way."""
+    """The job failed while it was running. This is also the base of tilepipe's other errors."""
 
     exit_code = 1
 
@@ -19,7 +19,7 @@ class Refused(TilepipeError):
 
 @contextmanager
 def before_start() -> Iterator[None]:
-    """Turn failures into refusals: the same fault is one or the other by when it is met."""
+    """Re-raise any `TilepipeError` from this block as `Refused`, since the job has not started."""
     try:
         yield
     except Refused:
@@ -32,13 +32,13 @@ class DamagedStaging(TilepipeError):
     """Staged work failed its checksum, and has been removed."""
 
 
-# Notices are gathered as log records are, or every function of the planner would take a logger.
+# A context variable holds the handler, so that the planner's functions need not pass one around.
 _on_notice: ContextVar[Callable[[str], None]] = ContextVar("on_notice", default=lambda text: None)
 
 
 @contextmanager
 def collect_notices(on_notice: Callable[[str], None] | None = None) -> Iterator[list[str]]:
-    """Collect this thread's notices, each once, or hand them to `on_notice` as they come."""
+    """Collect this thread's notices without duplicates, or pass each to `on_notice` at once."""
     notices: list[str] = []
     token = _on_notice.set(on_notice or notices.append)
     try:

@@ -1,4 +1,4 @@
-"""What a config says of devices. Workers read it here, without the config's libraries."""
+"""The config's device settings, kept here so that workers need not import its libraries."""
 
 from typing import Literal
 

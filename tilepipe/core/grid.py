@@ -17,7 +17,7 @@ Bounds: TypeAlias = tuple[float, float, float, float]  # west, south, east, nort
 
 
 class Window(NamedTuple):
-    """The pixels [left, right) × [top, bottom). False when there are none."""
+    """A window is the pixels [left, right) × [top, bottom). An empty window is falsy."""
 
     left: int
     top: int
@@ -26,6 +26,7 @@ class Window(NamedTuple):
 
     @classmethod
     def around(cls, left: float, top: float, right: float, bottom: float) -> Window:
+        """Return the smallest window of whole pixels that contains these fractional edges."""
         return cls(math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom))
 
     @property
@@ -56,7 +57,7 @@ class Window(NamedTuple):
         )
 
     def __or__(self, other: Window) -> Window:
-        """The smallest window that holds both."""
+        """Return the smallest window that contains both windows."""
         if not (self and other):
             return self or other
         return Window(
@@ -78,17 +79,17 @@ class Window(NamedTuple):
         return self.moved(-outer.left, -outer.top)
 
     def slices(self, outer: Window) -> tuple[slice, slice]:
-        """Where this window lies in an array that holds `outer`."""
+        """Return the row and column slices of this window in an array that covers `outer`."""
         left, top, right, bottom = self.relative_to(outer)
         return slice(top, bottom), slice(left, right)
 
     def coarsened(self, factor: int) -> Window:
-        """The pixels that this window touches on a grid `factor` times coarser."""
+        """Return the pixels that this window touches on a grid `factor` times coarser."""
         left, top, right, bottom = self
         return Window(left // factor, top // factor, -(-right // factor), -(-bottom // factor))
 
     def squares(self, size: int) -> Iterator[Window]:
-        """The whole squares of the `size` lattice that this window touches, row by row."""
+        """Yield the aligned `size` × `size` squares that this window touches, uncropped, by row."""
         if not self:
             return
         left, top, right, bottom = self.coarsened(size)
@@ -97,7 +98,7 @@ class Window(NamedTuple):
                 yield Window(col * size, row * size, (col + 1) * size, (row + 1) * size)
 
     def halves(self) -> tuple[Window, Window]:
-        """This window cut across its longer side."""
+        """Split this window in two at the middle of its longer side."""
         if self.width > self.height:
             middle = (self.left + self.right) // 2
             return self._replace(right=middle), self._replace(left=middle)
@@ -110,7 +111,7 @@ NOWHERE = Window(0, 0, 0, 0)
 
 @dataclass(frozen=True, slots=True)
 class Grid:
-    """Pixels placed on the Earth. Pixel (i, j) covers [i, i + 1) × [j, j + 1)."""
+    """A grid is a georeferenced array of pixels. Pixel (i, j) covers [i, i + 1) × [j, j + 1)."""
 
     crs: str  # WKT
     transform: Affine  # pixel to CRS coordinates, easting first
@@ -139,7 +140,7 @@ class Grid:
         return Grid(self.crs, transform, window.width, window.height)
 
     def overview(self, level: int) -> Grid:
-        """This grid after `level` halvings, each rounding its size up."""
+        """Return this grid with its resolution halved `level` times, rounding its size up."""
         factor = 1 << level
         a, b, c, d, e, f = self.transform[:6]
         transform = Affine(a * factor, b * factor, c, d * factor, e * factor, f)
@@ -164,10 +165,11 @@ def to_pixels(transform: Affine, x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 
 def void(shape: tuple[int, int]) -> Heights:
+    """Return an array of heights that are all NaN."""
     return np.full(shape, np.nan, np.float32)
 
 
 def middle(window: Window) -> Window:
-    """Its central pixel."""
+    """Return the central pixel of a window, as a 1 × 1 window."""
     x, y = (window.left + window.right) // 2, (window.top + window.bottom) // 2
     return Window(x, y, x + 1, y + 1)

@@ -7,7 +7,7 @@ Integers = NDArray[np.int64]
 
 
 def tile_ids(zoom: int, cols: ArrayLike, rows: ArrayLike) -> Integers:
-    """Places along a Hilbert curve, after all the tiles of lower zooms."""
+    """Return the tiles' positions on the Hilbert curve, numbered after all tiles of lower zooms."""
     x, y = np.asarray(cols, np.int64), np.asarray(rows, np.int64)
     ids = np.full(x.shape, _first_id(zoom))
     for bit in reversed(range(zoom)):
@@ -18,7 +18,7 @@ def tile_ids(zoom: int, cols: ArrayLike, rows: ArrayLike) -> Integers:
 
 
 def tile_place(tile_id: int) -> tuple[int, int, int]:
-    """Zoom, column and row."""
+    """Return the zoom, column and row of a tile ID."""
     zoom = ((3 * tile_id + 1).bit_length() - 1) // 2
     along, x, y = tile_id - _first_id(zoom), 0, 0
     for bit in range(zoom):
@@ -37,6 +37,6 @@ def _first_id(zoom: int) -> int:
 def _turned(
     x: Integers, y: Integers, east: Integers, south: Integers, side: int
 ) -> tuple[Integers, Integers]:
-    """Places within a quadrant, as the curve's next finer step sees them."""
+    """Rotate or mirror coordinates within their quadrant, for the curve's next finer level."""
     mirror = (side - 1) * east
     return np.where(south, x, y ^ mirror), np.where(south, y, x ^ mirror)

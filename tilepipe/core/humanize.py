@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Format counts, sizes and durations for messages."""
 
 from typing import TYPE_CHECKING
 
@@ -7,11 +7,12 @@ if TYPE_CHECKING:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 file" or "3 files"."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def size(count: float) -> str:
-    """Bytes, to two digits."""
+    """Format a count of bytes to two significant digits, as in "1.5 GB"."""
     count = float(f"{count:.2g}")
     for unit in ("bytes", "kB", "MB", "GB"):
         if count < 1000:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tilepipe.core.grid import Floats
 
-TIE = 2.0**-12  # source pixels; settles positions that fall on an edge
-MAX_WIDTH = 2.0**16  # source pixels; a pole would ask for a filter of any width
+TIE = 2.0**-12  # source pixels; breaks ties for positions that fall on a pixel's edge
+MAX_WIDTH = 2.0**16  # source pixels; near a pole, a filter's width is otherwise unbounded
 
 
 class Method(IntEnum):
@@ -24,17 +24,20 @@ class Method(IntEnum):
 
     @property
     def is_box(self) -> bool:
-        """Whether it takes the pixels under the output pixel, rather than filtering."""
+        """Return whether the method reduces the pixels under an output pixel, without a filter."""
         return self >= Method.AVERAGE
 
     @property
     def tie_share(self) -> float:
-        """This share of pixels may differ, since a position on an edge can fall either way."""
+        """Return the fraction of pixels that may differ between two correct results.
+
+        They can differ because a position on a pixel's edge may round to either side.
+        """
         return 0.01 if self.is_box or self is Method.NEAREST else 0.001
 
     @property
     def radius(self) -> float:
-        """How far it reaches, in widths."""
+        """Return the filter's radius, in source pixels at a filter width of 1."""
         return RADII[self]
 
 
@@ -42,14 +45,20 @@ RADII = (0.0, 1.0, 2.0, 2.0, 3.0, 0.5, 0.5, 0.5)
 
 
 def widening(method: Method, largest_scale: float) -> float:
-    """How much of its widening a filter gets: bilinear and cubic have none until nearly 2."""
+    """Return the fraction, from 0 to 1, of the widening for downsampling that a filter gets.
+
+    Bilinear and cubic filters are not widened until the scale is nearly 2.
+    """
     if method in (Method.BILINEAR, Method.CUBIC):
         return min(max(20 * (largest_scale - 1.9), 0.0), 1.0)
     return 1.0
 
 
 def filter_widths(scales: Floats, share: float) -> Floats:
-    """Scales, eased to a nearby whole number and given their `share` of widening."""
+    """Return the filter widths, in source pixels, for these scales.
+
+    A scale near a whole number is eased to it. Only `share` of the width above 1 is applied.
+    """
     whole = np.round(scales)
     rest = scales - whole
     eased = np.clip(whole + rest * np.clip(20 * np.abs(rest) - 1, 0, 1), 1, MAX_WIDTH)
@@ -72,7 +81,10 @@ def filter_weights(method: Method, distances: Floats) -> Floats:
 
 
 class Taps(NamedTuple):
-    """Each array is indexed [..., tap], and is padded to the widest filter."""
+    """Taps are the source pixels that filters cover, with their weights.
+
+    Each array is indexed [..., tap], and is padded to the widest filter.
+    """
 
     pixels: Floats
     used: NDArray[np.bool_]

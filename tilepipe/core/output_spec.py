@@ -1,4 +1,4 @@
-"""The DEM that a job makes: its grid, and how its heights are stored."""
+"""Describe the DEM that a job makes."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,16 @@ METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "km": 1000.0, "ft": 0.3048, "us-ft"
 
 @dataclass(frozen=True, slots=True)
 class OutputSpec:
+    """An output spec gives the output's grid, and says how its heights are stored."""
+
     grid: Grid
     dtype: str
     nodata: float
     units: str | None = None  # of the heights, where known
-    fill: float | None = None  # the height of pixels that no source gives one
+    fill: float | None = None  # the height given to voids, except those outside a cutline
 
     def signature(self) -> list[object]:
+        """Return the values that represent this spec in a fingerprint."""
         grid = self.grid
         place = [grid.crs, grid.transform[:6], grid.width, grid.height]
         return [*place, self.dtype, self.nodata, self.units, self.fill]

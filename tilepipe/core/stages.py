@@ -1,4 +1,4 @@
-"""Time the stages of a task, for whoever is listening."""
+"""Time the stages of a task. The times are recorded only inside `timing_stages`."""
 
 import time
 from collections import defaultdict
@@ -27,12 +27,13 @@ def timing_stages(meter: Meter = nullcontext) -> Iterator[dict[str, float]]:
 
 
 def stage_seconds() -> dict[str, float]:
+    """Return the seconds recorded so far for each stage of the current task."""
     return dict(_seconds.get({}))
 
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """One stage inside another counts for both."""
+    """Time a block as the stage `name`. Time in a nested stage counts towards both stages."""
     start = time.perf_counter()
     try:
         with _meter.get()(name):

@@ -15,7 +15,10 @@ _MAX_THREADS = 16
 def in_parallel(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int = 0
 ) -> Iterator[Result]:
-    """Work as `map` does, with a few results made ahead. By default each core gets a thread."""
+    """Yield `function(item)` for each item in order, computing a few results ahead in threads.
+
+    By default there is a thread for each core, up to `_MAX_THREADS`.
+    """
     cores = min(usable_cores(), _MAX_THREADS)
     threads, max_ahead = threads or cores, 2 * threads or cores
     if threads == 1:

@@ -1,3 +1,3 @@
-"""The version stands here, so that no module must import the top package to learn it."""
+"""The version is defined here, so that no module has to import the top package to read it."""
 
 __version__ = "0.2.0"

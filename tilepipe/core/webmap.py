@@ -9,26 +9,32 @@ MAX_ZOOM = 24
 
 
 def resolution(zoom: int, tile_size: int) -> float:
+    """Return the size of a pixel at a zoom, in metres of EPSG:3857."""
     return WORLD / (tile_size << zoom)
 
 
 def zoom_at(step: float, tile_size: int) -> float:
+    """Return the fractional zoom at which a pixel is `step` metres wide."""
     return math.log2(WORLD / tile_size / step)
 
 
 def tile_bounds(tiles: Window, zoom: int) -> Bounds:
+    """Return the EPSG:3857 bounds of a window that is measured in tiles."""
     side, half = WORLD / (1 << zoom), WORLD / 2
     west, north, east, south = (edge * side - half for edge in tiles)
     return west, -south, east, -north
 
 
 def world_pixels(grid: Grid) -> Window:
-    """Where a grid of some zoom lies among that zoom's pixels. It may run past the east edge."""
+    """Return a grid's window among the whole world's pixels at the grid's zoom.
+
+    The window may run past the world's east edge.
+    """
     step, _, west, _, _, north = grid.transform[:6]
     left = round((west + WORLD / 2) / step) % round(WORLD / step)
     return grid.window.moved(left, round((WORLD / 2 - north) / step))
 
 
 def degrees(x: float, y: float) -> tuple[float, float]:
-    """Longitude and latitude."""
+    """Convert EPSG:3857 coordinates to longitude and latitude."""
     return 360 * x / WORLD, math.degrees(math.atan(math.sinh(2 * math.pi * y / WORLD)))

@@ -1,1 +1,1 @@
-"""Bytes in and out: stores, archives, scratch space, locks and the bridge to GDAL."""
+"""Input and output: stores, archives, scratch space, locks and the interface to GDAL."""

@@ -1,4 +1,4 @@
-"""List what an archive holds."""
+"""List the members of zip and tar archives."""
 
 import posixpath
 import struct
@@ -11,7 +11,7 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io.entries import Entry, Member, Packing
 from tilepipe.io.streams import ReadAt, SeekableFile, damaged, refuse_bomb
 
-MAX_MEMBERS = 200_000  # in one download, at all depths. OS Terrain 50 has about 17,000.
+MAX_MEMBERS = 200_000  # per archive, with those nested in it. OS Terrain 50 has about 17,000.
 MAX_DEPTH = 4
 ZIP_MAGIC = b"PK\x03\x04"
 
@@ -28,6 +28,7 @@ def members(archive: Entry, read_at: ReadAt) -> list[Member]:
 
 
 def too_many(archive: Entry) -> TilepipeError:
+    """Return the error for an archive that has too many members."""
     return TilepipeError(
         f"{archive}: it holds more than {MAX_MEMBERS:,} files, which is the limit. "
         "Unpack it, or split it."
@@ -68,13 +69,13 @@ def _in_tar(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
                 name = _tidy(info.name)
                 if info.isfile():
                     places[name] = info.offset_data, info.size
-                elif info.islnk() or info.issym():  # empty, unless it leads to an earlier file
+                elif info.islnk() or info.issym():  # a link is empty unless its target came earlier
                     folder = posixpath.dirname(name) if info.issym() else ""
                     places[name] = places.get(_tidy(f"{folder}/{info.linkname}"), (0, 0))
                 else:
                     continue
                 yield Member(archive, name, places[name][1], *places[name], "slice")
-            # tarfile takes a damaged or missing header for the end.
+            # tarfile treats a damaged or missing header as the end of the archive.
             if read_at(tar.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError
     except tarfile.TarError as error:

@@ -1,4 +1,4 @@
-"""Files, and the members of archives, as plain values that workers can be sent."""
+"""Describe files and archive members as plain values that can be sent to workers."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io.location import Location
 from tilepipe.io.store import Stat, source_changed
 
-# How a zip's member is compressed, or a lone file; a slice is a tar's member.
+# The compression of a zip member or of a single file (".gz"). A "slice" is a tar member.
 Packing = Literal["stored", "deflate", "deflate64", "bzip2", "other", ".gz", ".bz2", ".xz", "slice"]
 
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """A file on disk, in a bucket or on the web."""
+    """A `File` is one version of a file on disk, in a bucket or on the web."""
 
     location: Location
     size: int
@@ -45,6 +45,7 @@ class File:
         return Stat(self.size, self.version, self.has_ranges)
 
     def confirm_unchanged(self) -> None:
+        """Raise if the file has changed since it was listed."""
         with self.location.explained("look at") as store:
             if store.has_changed(self.location.address, self.stat):
                 raise source_changed(self.path)
@@ -52,18 +53,19 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """A file inside an archive, with enough to unpack it without listing the archive again.
+    """A member is a file in an archive, with enough detail to unpack it without a new listing.
 
-    What a lone compressed file holds is a member too. Its path is the file's, less the suffix.
+    The content of a single compressed file, such as a .gz, is a member too. Its path is that file's
+    path without the compression suffix.
     """
 
     archive: File | Member
     path: str
     size: int
-    start: int  # of its entry in the archive
+    start: int  # the offset of its entry in the archive
     packed_size: int
     packing: Packing
-    crc: int = 0  # in a zip
+    crc: int = 0  # only zip members have one
 
     def __str__(self) -> str:
         return str(self.archive) if self.is_lone else f"{self.archive}/{self.path}"
@@ -74,10 +76,12 @@ class Member:
 
     @property
     def is_lone(self) -> bool:
+        """Return whether this is the content of a single .gz, .bz2 or .xz file."""
         return self.packing.startswith(".")
 
     @property
     def outermost(self) -> File:
+        """Return the file that contains this member, through any nested archives."""
         return self.archive.outermost
 
     @property
@@ -89,12 +93,12 @@ Entry = File | Member
 
 
 def identity(entry: Entry) -> tuple[str, str, str]:
-    """What tells these bytes from all others."""
+    """Return a key that identifies an entry's content: its full path, version and URL query."""
     return str(entry), entry.version, entry.outermost.location.query
 
 
 def has_ranges(entries: Iterable[Entry]) -> bool:
-    """Return whether any part of each can be read without reading what comes before it."""
+    """Return whether every entry is a plain file that can be read by byte range."""
     return all(isinstance(entry, File) and entry.has_ranges for entry in entries)
 
 
@@ -106,12 +110,17 @@ COMPRESSED = re.compile(r"\.(gz|bz2|xz|tgz)$", re.IGNORECASE)
 
 
 def uncompressed(path: str) -> str:
+    """Return a path without its compression suffix. A .tgz becomes a .tar."""
     return COMPRESSED.sub(lambda suffix: ".tar" * (suffix[1].lower() == "tgz"), path)
 
 
 @contextmanager
 def unchanged(entries: Callable[[], Iterable[Entry]]) -> Iterator[None]:
-    """Fail if the entries that this block read are not as planned. That explains other errors."""
+    """Raise after the block if any of the entries that it read has changed since planning.
+
+    The check also runs if the block raises a `TilepipeError`, since a change would be its real
+    cause.
+    """
 
     def check(files: Iterable[File]) -> None:
         for file in dict.fromkeys(files):

@@ -1,4 +1,4 @@
-"""Bring the bytes of packed and remote files into scratch, or read them where they lie."""
+"""Copy compressed and remote files into scratch, or read them in place where that is possible."""
 
 import posixpath
 from collections.abc import Callable, Iterator
@@ -13,11 +13,14 @@ from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import Block, ReadAt, blocks, file_reader, sliced, unpacked
 
-OnWritten = Callable[[int], object]  # how many bytes of the main file are written
+OnWritten = Callable[[int], object]  # called with the number of bytes written so far
 
 
 def whole_reader(entry: Entry, scratch: Scratch) -> ReadAt:
-    """Any part of an entry. What can only be read in order is unpacked for that, once."""
+    """Return a function that reads any byte range of an entry.
+
+    An entry that can only be read sequentially is copied to scratch, once, on the first read.
+    """
     if isinstance(entry, File) and entry.has_ranges:
         return file_reader(entry)
     if isinstance(entry, Member) and entry.packing == "slice":
@@ -26,7 +29,7 @@ def whole_reader(entry: Entry, scratch: Scratch) -> ReadAt:
 
 
 def copy_reader(entry: Entry, scratch: Scratch) -> ReadAt:
-    """Any part of an entry, from a copy in scratch."""
+    """Return a function that reads any byte range of an entry from a copy in scratch."""
 
     def read_at(offset: int, size: int) -> bytes:
         with whole_file(entry, scratch) as path:
@@ -37,7 +40,7 @@ def copy_reader(entry: Entry, scratch: Scratch) -> ReadAt:
 
 @contextmanager
 def whole_file(entry: Entry, scratch: Scratch) -> Iterator[Path]:
-    """An entry by itself in scratch."""
+    """Yield the path of an unpacked copy of an entry in scratch, without its sidecars."""
 
     def fill(folder: Path) -> None:
         _write(_stream(entry, scratch), folder / "it")
@@ -51,7 +54,7 @@ def is_unpacked(entry: Entry, scratch: Scratch) -> bool:
 
 
 def relative_names(entries: tuple[Entry, ...]) -> dict[str, Entry]:
-    """Entries by their paths below the folder that they share. No name can climb out of it."""
+    """Return the entries keyed by their paths below their common folder, which none can escape."""
     paths = [posixpath.normpath("/" + entry.path.lstrip("/")) for entry in entries]
     shared = posixpath.commonpath([posixpath.dirname(path) for path in paths])
     return {posixpath.relpath(p, shared): e for p, e in zip(paths, entries, strict=True)}
@@ -64,6 +67,7 @@ def _key(entry: Entry) -> str:
 def extract(
     entry: Entry, path: Path, scratch: Scratch, tell: OnWritten | None = None, cores: int = 1
 ) -> None:
+    """Write an entry's unpacked bytes to `path`, reusing a copy in scratch if there is one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not scratch.move_out(_key(entry), "it", path):  # planning may have had to fetch it
         _write(_stream(entry, scratch, cores), path, entry.size, tell)
@@ -81,7 +85,10 @@ def _stream(entry: Entry, scratch: Scratch, cores: int = 1) -> Iterator[Block]:
 def _write(
     stream: Iterator[Block], path: Path, size: int = 0, tell: OnWritten | None = None
 ) -> None:
-    """A file that is read as it grows has its whole `size` from the start."""
+    """Write a stream to `path`, reporting progress to the callback if there is one.
+
+    With a callback, the file may be read while it is written, so it gets its full `size` first.
+    """
     with path.open("wb") as file, ThreadPoolExecutor(1) as writer:
 
         def write(block: Block) -> None:
@@ -97,5 +104,5 @@ def _write(
             written.result()
             written = writer.submit(write, block)
         written.result()
-        if file.tell() < size and tell:  # or what it lacks would be read as zeros
+        if file.tell() < size and tell:  # or the missing bytes would be read as zeros
             file.truncate()

@@ -1,7 +1,7 @@
-"""The store for web servers, which list nothing, and may not send parts of a file.
+"""The store for web servers, which cannot list folders and may not support range requests.
 
-A URL's query is often a signature. It is kept out of every message and chained error, which is why
-this store words its own failures.
+A URL's query is often a signature, so it is kept out of every message and chained error. That is
+why this store builds its own error messages.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from tilepipe.io.store import Contents, FolderScans, Stat, Store, source_changed
 if TYPE_CHECKING:
     from requests import Response
 
-UNSTAMPED = "-unstamped-"  # in the version of a file whose server would not show a change
+UNSTAMPED = "-unstamped-"  # marks the version of a file with no ETag or Last-Modified
 
 _TIMEOUT = 60  # seconds
 _CONNECTIONS = 32
@@ -38,18 +38,24 @@ class HttpStore(Store):
             self._session.mount(prefix, HTTPAdapter(pool_maxsize=_CONNECTIONS, max_retries=retry))
 
     def stat(self, url: str) -> Stat:
-        """An absent file is an error here, since only the server's answer can say why."""
+        """Return a file's size and version.
+
+        An absent file raises an error here, since only the server's response can say why.
+        """
         with self._get(url, "0-0") as response:
             return self._stat(url, response)
 
     def probe(self, url: str) -> Stat | None:
-        """Buckets deny what they lack, and some sites answer with a page."""
+        """Return a file's size and version, or None if it seems to be absent.
+
+        A denial or an HTML page counts as absent, since buckets and some sites answer that way.
+        """
         with self._get(url, "0-0", tolerated=(*_DENIED, *_ABSENT, 416)) as response:
             is_page = "text/html" in response.headers.get("Content-Type", "")
             return self._stat(url, response) if response.ok and not is_page else None
 
     def has_changed(self, url: str, seen: Stat) -> bool:
-        """Every reply has been checked as it came, so there is no need to ask."""
+        """Return False, since each response was checked against the version when it arrived."""
         return False
 
     def read(self, url: str, start: int, end: int | None, version: str) -> bytes:
@@ -95,7 +101,7 @@ class HttpStore(Store):
             with self._session.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as it:
                 if not (it.ok or it.status_code in tolerated):
                     raise _refusal(url, it)
-                it.raw.headers.discard("Content-Encoding")  # as in _body
+                it.raw.headers.discard("Content-Encoding")  # see _body for why
                 yield it
         except (OSError, HTTPError) as error:
             raise _unreachable(url, error) from None

@@ -1,10 +1,12 @@
 """Inflate one large DEFLATE stream on several cores.
 
-About one block in eight starts on a byte, and its header gives it away. The stream is cut there,
-into segments. Each may copy from the 32 KB before it, so one that is inflated ahead of its turn is
-given two made-up windows: where its results differ, they spell out the place that was copied.
+About one block in eight starts on a byte boundary, where its header can be recognized. The stream
+is cut at such blocks into segments. A segment may refer back to the 32 KB of output before it (the
+window), which is not yet known if the segment is inflated early. So it is inflated against two
+synthetic windows: the two results differ exactly at the bytes that came from the window, and
+together they encode the offset that each came from.
 
-A cut is only a guess until the segment before it has been seen to end there.
+A cut is only a guess until the segment before it is confirmed to end at a block boundary.
 """
 
 import zlib
@@ -22,11 +24,11 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Segment = Sequence[Bytes]
 
-SEGMENT = 8 << 20  # packed bytes
-MAX_OUT = 30 << 20  # in one piece; malloc reuses this much
+SEGMENT = 8 << 20  # compressed bytes
+MAX_OUT = 30 << 20  # inflated bytes in one buffer; malloc reuses buffers up to this size
 _WINDOW = 1 << 15
 _SEARCH_STEP, _SEARCH_REACH = 1 << 17, 2 << 20
-# Not the last block; with its own codes; over 16 distances and 11 code lengths, as nearly all have.
+# Match a non-final dynamic Huffman block with over 16 distances and 11 code lengths, as is usual.
 _HEAD_MASK, _HEAD = 0x11007, 0x11004
 _TRIAL = 2048  # bytes that must inflate after a header
 _COMPARED = 1 << 19  # bytes at a time
@@ -34,28 +36,29 @@ _COMPARED = 1 << 19  # bytes at a time
 _PLACES = np.arange(_WINDOW)
 _LOW = _PLACES.astype(np.uint8)
 _HIGH = _LOW ^ ((_PLACES >> 8) + 1).astype(np.uint8)  # nowhere equal to _LOW
-# For four 3-bit code lengths, the 128ths of all codes that they take up.
+# This maps four 3-bit code lengths to the share of the code space that they use, in 128ths.
 _CODE_SPACE = np.array([0, 64, 32, 16, 8, 4, 2, 1], np.uint16)[
     np.arange(4096)[:, None] >> [0, 3, 6, 9] & 7
 ].sum(axis=1)
 
 
 def _stored(content: bytes, *, last: bool) -> Bytes:
+    """Wrap bytes in an uncompressed DEFLATE block."""
     size = len(content)
     head = bytes([last, *size.to_bytes(2, "little"), *(size ^ 0xFFFF).to_bytes(2, "little")])
     return np.frombuffer(head + content, np.uint8)
 
 
-# It comes out whole only if what goes before it ends a block.
+# This marker inflates intact only if the data before it ends at a block boundary.
 _PROOF = b"tilepipe"
 _PROVING_END, _END = _stored(_PROOF, last=True), _stored(b"", last=True)
 
 
 class _Draft(NamedTuple):
-    """A segment's bytes, but for those that it copied from before its start."""
+    """A draft is an inflated segment that still lacks the bytes it copies from the window."""
 
     data: Bytes
-    blanks: list[tuple[NDArray[np.intp], NDArray[np.integer]]]  # places in it, and in the window
+    blanks: list[tuple[NDArray[np.intp], NDArray[np.integer]]]  # offsets in data and in window
 
     def filled(self, window: bytes) -> Bytes:
         known = np.frombuffer(window, np.uint8)
@@ -65,9 +68,10 @@ class _Draft(NamedTuple):
 
 
 def inflate(packed: Iterable[bytes], cores: int) -> Iterator[memoryview]:
-    """Inflate a stream, at up to twice the CPU time, so it is for cores that would idle.
+    """Yield the inflated bytes of a raw DEFLATE stream, using several cores.
 
-    It raises IsalError at damage that it sees, but the caller must still check the CRC.
+    This takes up to twice the CPU time, so use it only on cores that would be idle. It raises
+    IsalError for damage that it detects, but the caller must still check the CRC.
     """
     segments, window = _Segments(packed), bytes(_WINDOW)
     ahead: deque[tuple[Segment, Future[_Draft | None] | None]] = deque()
@@ -102,7 +106,7 @@ class _Segments:
         self._has_cuts = True
 
     def cut(self) -> Segment | None:
-        """None at the last, or once a stream has shown no place to cut."""
+        """Return the next segment, or None if only the last is left or a search found no cut."""
         while self._has_cuts and (block := next(self._blocks, None)) is not None:
             if sum(map(len, self._held)) >= SEGMENT // 2:
                 if (start := _block_start(block)) is not None:
@@ -117,10 +121,10 @@ class _Segments:
 
 
 def _block_start(packed: Bytes) -> int | None:
-    """Where a block seems to start (RFC 1951, 3.2.7)."""
+    """Return the first offset at which a block seems to start (RFC 1951, 3.2.7), or None."""
     end = min(len(packed) - _TRIAL, _SEARCH_REACH)
     for first in range(0, end, _SEARCH_STEP):
-        words = np.ndarray((end + 2,), "<u8", packed, strides=(1,))  # one from each byte
+        words = np.ndarray((end + 2,), "<u8", packed, strides=(1,))  # a word at each byte
         heads = words[first : min(first + _SEARCH_STEP, end)].astype(np.uint32)
         at = np.flatnonzero(heads & _HEAD_MASK == _HEAD) + first
         bits = 3 * ((words[at] >> 13 & 15) + 4)
@@ -135,8 +139,11 @@ def _block_start(packed: Bytes) -> int | None:
 
 
 def _inflated(window: bytes, segment: Segment) -> Bytes | None:
-    """None if it is too large, or does not end a block. libdeflate is quickest, but has no API for
-    a window, so that goes first as a stored block."""
+    """Inflate a segment, or return None if it is too large or does not end at a block boundary.
+
+    libdeflate is the fastest, but cannot be given a window, so the window is prepended as a stored
+    block.
+    """
     from imagecodecs import DeflateError, deflate_decode
 
     stream = np.concatenate([_stored(window, last=False), *segment, _PROVING_END])
@@ -149,6 +156,7 @@ def _inflated(window: bytes, segment: Segment) -> Bytes | None:
 
 
 def _drafted(segment: Segment) -> _Draft | None:
+    """Inflate a segment without knowing its window. Return None where `_inflated` does."""
     if (data := _inflated(_LOW.tobytes(), segment)) is None:
         return None
     draft, done, last_blank = _Draft(data, []), 0, -1
@@ -159,7 +167,7 @@ def _drafted(segment: Segment) -> _Draft | None:
             draft.blanks.append((at + done, (lows ^ high[at]) - np.uint16(1) << 8 | lows))
             last_blank = done + int(at[-1])
         done += len(piece)
-        if done - last_blank > _WINDOW:  # no blank is within reach, so there are no more
+        if done - last_blank > _WINDOW:  # back-references can no longer reach a blank
             break
     return draft
 
@@ -169,7 +177,7 @@ def _ends_a_block(segment: Segment) -> bool:
     with suppress(IsalError):  # type: ignore[arg-type]
         for piece in _streamed(bytes(_WINDOW), [*segment, _PROVING_END]):
             tail = (tail + piece[-2 * len(_PROOF) :])[-len(_PROVING_END) :]
-        # Within a stored block, the end's header comes out too.
+        # If the cut is inside a stored block, the marker's own header is output too.
         return tail.endswith(_PROOF) and tail != _PROVING_END.tobytes()
     return False
 

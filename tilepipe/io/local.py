@@ -25,7 +25,7 @@ class LocalStore(WritableStore):
     def stat(self, url: str) -> Stat | None:
         with suppress(FileNotFoundError, NotADirectoryError):
             if S_ISREG((found := Path(url).stat()).st_mode):
-                # Fingerprints hold this text, so a time of 0 must go on being spelled None.
+                # Saved fingerprints include this text, so an mtime of 0 must stay spelled None.
                 return Stat(found.st_size, f"{found.st_size}-{found.st_mtime or None}")
         return None
 
@@ -42,7 +42,10 @@ class LocalStore(WritableStore):
         scans: FolderScans,
         above: tuple[str, ...] = (),
     ) -> Contents:
-        """This follows links, matches `prefix` in either case, and enters no hidden folder."""
+        """List a folder, following links and matching `prefix` case-insensitively.
+
+        A recursive listing skips hidden folders and link loops.
+        """
         if url not in scans:
             scans[url] = sorted(os.scandir(url) if self.is_folder(url) else (), key=_folded)
         files, folders = {}, []
@@ -68,7 +71,7 @@ class LocalStore(WritableStore):
         return os.path.realpath(url)
 
     def write(self, url: str, pieces: Iterable[bytes | memoryview]) -> None:
-        """A crash can leave the file short, so callers keep checksums."""
+        """Write a file, but not atomically. A crash can truncate it, so callers keep checksums."""
         with Path(url).open("wb") as file:
             file.writelines(pieces)
 
@@ -105,7 +108,7 @@ class LocalStore(WritableStore):
 
 
 def starting_with(ordered: list[_T], prefix: str, folded: Callable[[_T], str]) -> list[_T]:
-    """Select by prefix, in either case, from a list that is sorted by `folded`."""
+    """Return the items that start with `prefix`, ignoring case, from a list sorted by `folded`."""
     first = bisect_left(ordered, prefix.lower(), key=folded)
     return ordered[first : bisect_left(ordered, prefix.lower() + "\U0010ffff", key=folded)]
 

@@ -1,4 +1,4 @@
-"""A path or a URL as one picklable value, through which the rest of tilepipe uses a store."""
+"""Represent a path or URL as a picklable value, through which other packages use a store."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tilepipe.io.local import LocalStore
 from tilepipe.io.s3 import S3Store
 from tilepipe.io.store import Contents, FolderScans, Stat, Store, WritableStore
 
-# Options that may travel in tasks. All others are taken for secrets.
+# These options may be sent in tasks. All others are treated as secrets.
 _PUBLIC_OPTIONS = {"anon", "endpoint_url", "requester_pays", "use_ssl"}
 _PUBLIC_WITHIN = {
     "client_kwargs": {"endpoint_url", "region_name", "use_ssl", "verify"},
@@ -27,22 +27,23 @@ _PUBLIC_WITHIN = {
     | {"BucketKeyEnabled", "SSEKMSKeyId", "ServerSideEncryption", "StorageClass", "Tagging"},
 }
 
-# Whole storage options, by token. They cannot be arguments, which pass through the scheduler. Local
-# workers get this through a pipe; remote ones find it empty, and use their own credentials.
+# Storage options with their secrets, by token. Task arguments would pass through the scheduler, so
+# local workers get this through a pipe. Remote ones find it empty, and use their own credentials.
 keyring: dict[str, dict[str, Any]] = {}
 
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """An absolute path or a URL, with what it takes to reach it. It holds no credentials."""
+    """A location is an absolute path or URL with its storage options, but no credentials."""
 
     url: str
     options: str = "{}"  # JSON
-    token: str = ""  # into the keyring
+    token: str = ""  # a key of `keyring`
     query: str = field(default="", repr=False)  # of a web address; never shown, as it may be signed
 
     @classmethod
     def of(cls, url: str, storage_options: Mapping[str, Any] | None = None) -> Location:
+        """Build a location, putting secret options in `keyring` and splitting off any query."""
         options = dict(storage_options or {})
         public = {key: options[key] for key in options.keys() & _PUBLIC_OPTIONS}
         for key in options.keys() & _PUBLIC_WITHIN:
@@ -61,7 +62,7 @@ class Location:
 
     @classmethod
     def given(cls, text: str | Path) -> Location:
-        """Take a path as it was typed on the command line, or an address on S3."""
+        """Build a location from a command-line argument, which is a local path or an S3 URL."""
         return cls.of(str(text if str(text).startswith("s3://") else Path(text).absolute()))
 
     def __str__(self) -> str:
@@ -84,12 +85,12 @@ class Location:
 
     @property
     def path(self) -> Path:
-        """Only a location on disk has a path."""
+        """Return this location as a `Path`, which is meaningful only if it is local."""
         return Path(self.url)
 
     @property
     def address(self) -> str:
-        """The store is asked for this, which is the URL with its query."""
+        """Return the URL with its query, which is what the store is asked for."""
         return f"{self.url}?{self.query}" if self.query else self.url
 
     @property
@@ -97,11 +98,11 @@ class Location:
         return _store(self.url.partition("/")[0], self.options, self.token)
 
     def resolved(self) -> str:
-        """Follow links, and end in a slash, so that all that lies within begins with the result."""
+        """Return the URL with links followed and a final slash, for use as a path prefix."""
         return f"{self.store.resolve(self.url)}/"
 
     def stat(self) -> Stat | None:
-        """Return None unless a file is here."""
+        """Return the size and version of the file at this location, or None if there is none."""
         with self.explained("look at") as store:
             return store.stat(self.address)
 
@@ -115,7 +116,7 @@ class Location:
             return store.contents(self.address, prefix, recursive, scans)
 
     def files(self, *, recursive: bool = True) -> dict[str, Stat]:
-        """Return the files in this folder, sorted by their paths below it. It need not exist."""
+        """Return this folder's files, sorted by relative path. A missing folder has none."""
         with self.explained("list") as store, suppress(FileNotFoundError):
             return dict(sorted(store.contents(self.address, "", recursive, {}).files.items()))
         return {}
@@ -138,7 +139,7 @@ class Location:
             self._writable.make_folder(self.url)
 
     def remove_files(self, names: Iterable[str]) -> None:
-        """Delete these files below this folder. Names are never taken for patterns."""
+        """Delete the named files below this folder. Names are never treated as patterns."""
         with self.explained("delete from"):
             self._writable.remove_files((self / name).url for name in names)
 
@@ -150,13 +151,13 @@ class Location:
         return self._writable.can_hold(self.url, size)
 
     def call_s3(self, method: str, **arguments: object) -> dict[str, Any]:
-        """Write to this key with one of S3's own methods."""
+        """Call a method of the S3 API on this key, reporting any failure as a failed write."""
         with self.explained("write") as store:
             return cast(S3Store, store).call(method, self.url, **arguments)
 
     @contextmanager
     def explained(self, action: str) -> Iterator[Store]:
-        """Yield the store, and give its failures their place, cause and remedy."""
+        """Yield the store, and re-raise its errors with the location, the cause and a remedy."""
         store = self.store
         try:
             yield store
@@ -170,7 +171,7 @@ class Location:
 
     @property
     def _writable(self) -> WritableStore:
-        """The config refuses an output on the web."""
+        """Return the store as a writable one. The config has already refused an HTTP output."""
         return cast(WritableStore, self.store)
 
 

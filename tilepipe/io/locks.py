@@ -1,4 +1,4 @@
-"""Locks that can be shared, on files and folders, which the OS releases when their holder dies.
+"""Take shared or exclusive locks on files and folders. The OS releases a dead holder's locks.
 
 This calls `flock` itself, since locket and filelock can neither share a lock nor lock a folder.
 """

@@ -1,4 +1,4 @@
-"""The store for S3 and its like, through the public calls of s3fs."""
+"""The store for S3 and compatible services, which uses only the public API of s3fs."""
 
 import errno
 import re
@@ -14,7 +14,7 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io.store import Contents, FolderScans, Stat, WritableStore, source_changed
 
 _CONFIG = {"retries": {"mode": "standard", "total_max_attempts": 6}, "max_pool_connections": 64}
-_BODY_ATTEMPTS = 5  # botocore's retries end where a reply's body begins
+_BODY_ATTEMPTS = 5  # botocore does not retry a failure while the body is being read
 _DELETE_BATCH, _MAX_OBJECT_BYTES = 1000, 5 << 40  # S3's limits
 
 
@@ -31,7 +31,7 @@ class S3Store(WritableStore):
             # A cached listing would hide other workers' writes.
             settings = {"config_kwargs": config, "use_listings_cache": False}
             fs = s3fs.S3FileSystem(**{**self._options, **settings})
-            fs.retries = 1  # its own would multiply botocore's
+            fs.retries = 1  # s3fs's retries would multiply botocore's
             fs.connect()
         except (TypeError, ValueError, KeyError, AttributeError) as error:
             unknown = re.search(r"unexpected keyword argument ('.*?')", str(error))
@@ -54,7 +54,11 @@ class S3Store(WritableStore):
         return None
 
     def read(self, url: str, start: int, end: int | None, version: str) -> bytes:
-        """s3fs's own `cat_file` takes no condition, and asks for the size first."""
+        """Read a byte range of an object, failing if it is no longer at a given `version`.
+
+        This avoids s3fs's `cat_file`, which takes no If-Match condition and asks for the size
+        first.
+        """
         from fsspec.asyn import sync
 
         if end is not None and end <= start:
@@ -75,7 +79,7 @@ class S3Store(WritableStore):
         raise AssertionError("the last attempt returns or raises")
 
     def contents(self, url: str, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
-        """s3fs's own listings cannot ask for a prefix within one level."""
+        """List keys with ListObjectsV2, since s3fs cannot list by prefix within one level."""
         bucket, key = _split(url)
         folder, found = f"{key}/" if key else "", Contents({}, [])
         request = {"Bucket": bucket, "Prefix": folder + prefix, **self._fs.req_kw}
@@ -95,7 +99,7 @@ class S3Store(WritableStore):
         self.call("put_object", url, Body=b"".join(pieces))
 
     def make_folder(self, url: str) -> None:
-        """S3 has no folders to make."""
+        """Do nothing, since S3 has no folders."""
 
     def remove_files(self, urls: Iterable[str]) -> None:
         places = map(_split, urls)
@@ -114,7 +118,7 @@ class S3Store(WritableStore):
     def open_uploads(self, url: str) -> list[str]:
         """Return the IDs of the unfinished multipart uploads to one key."""
         bucket, key = _split(url)
-        with suppress(PermissionError):  # a job must not fail for want of this right
+        with suppress(PermissionError):  # a job must not fail for lack of this permission
             reply = self._fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=key)
             return [it["UploadId"] for it in reply.get("Uploads", ()) if it["Key"] == key]
         return []
@@ -137,12 +141,12 @@ class S3Store(WritableStore):
 
 
 def etag(version: str) -> str:
-    """Turn the version in a `Stat` back into an ETag, as S3's conditions take it."""
+    """Convert the version in a `Stat` back to a quoted ETag, for a conditional request."""
     return f'"{version.partition("-")[2]}"'
 
 
 def s3_code(error: BaseException | None) -> str:
-    """Return S3's own name for the failure behind an error, if there is one."""
+    """Return the S3 error code behind an exception, or "" if there is none."""
     while error and not isinstance(getattr(error, "response", None), dict):
         error = error.__cause__
     return str(getattr(error, "response", {}).get("Error", {}).get("Code", ""))

@@ -1,4 +1,4 @@
-"""Unpacked files on a worker's disk: each made once, shared by every process on the machine."""
+"""Cache unpacked files on a worker's disk. Each is made once, for all the machine's processes."""
 
 import os
 import secrets
@@ -11,11 +11,11 @@ from pathlib import Path
 from tilepipe.io.location import Location
 from tilepipe.io.locks import locked
 
-_FREE_SHARE = 0.1  # of the disk; below this, what has not been used for longest makes room
+_FREE_SHARE = 0.1  # of the disk; with less free, the least recently used folders may be evicted
 
 
 class Scratch:
-    """One run's folder. The last process to close it removes it."""
+    """A `Scratch` is one run's temporary folder. The last process to close it removes it."""
 
     def __init__(self, parent: str | None, run: str) -> None:
         self.parent, self.run = parent, run
@@ -30,7 +30,7 @@ class Scratch:
                 self._in_use.enter_context(locked(self._folder, shared=True))
                 if not (marker := self._folder / "identity").exists():
                     marker.write_text(secrets.token_hex(8))
-                self.identity = marker.read_text()  # the same for all who share the folder
+                self.identity = marker.read_text()  # the same in all processes that share it
 
     @classmethod
     def temporary(cls, parent: str | None = None) -> "closing[Scratch]":
@@ -44,7 +44,10 @@ class Scratch:
 
     @contextmanager
     def holding(self, key: str, size: int, fill: Callable[[Path], None]) -> Iterator[Path]:
-        """The folder `key`, which `fill` makes if nobody has yet. It stays while held."""
+        """Yield the folder `key`, calling `fill` to populate it if it does not exist yet.
+
+        The folder cannot be deleted during the block. `size` is the bytes to make room for.
+        """
         folder, lock = self._folder / key, self._folder / f"{key}.lock"
         while True:
             with locked(lock, shared=True):
@@ -52,7 +55,7 @@ class Scratch:
                     os.utime(folder)
                     yield folder
                     return
-            # Makers queue on a lock of their own, or they would wait for the first one's readers.
+            # Writers use a separate lock, or they would also wait for the folder's readers.
             with self._explained(), locked(self._folder / f"{key}.making"):
                 if not folder.exists():
                     self._make(folder, size, fill)
@@ -61,10 +64,11 @@ class Scratch:
         return (self._folder / key).exists()
 
     def draft(self, key: str) -> Path:
-        """Where the folder `key` is while it is made."""
+        """Return the temporary path that the folder `key` has while it is being filled."""
         return self._folder / f"{key}.draft"
 
     def is_making(self, key: str) -> bool:
+        """Return whether some thread or process is filling the folder `key` now."""
         try:
             with locked(self._folder / f"{key}.making", shared=True, wait=False):
                 return False
@@ -72,7 +76,7 @@ class Scratch:
             return not self.has(key)
 
     def is_among_first(self, topic: str, key: str, most: int) -> bool:
-        """Whether `key` is one of the first `most` that this machine has asked of for `topic`."""
+        """Record `key`, and return whether it is among this machine's first `most` for `topic`."""
         path = self._folder / f"{topic}.first"
         with self._explained(), locked(self._folder / f"{topic}.lock"):
             keys = path.read_text().split() if path.exists() else []
@@ -81,7 +85,10 @@ class Scratch:
         return key in keys
 
     def move_out(self, key: str, name: str, to: Path) -> bool:
-        """Take a file from the folder `key`, which goes unless it is held. False if not there."""
+        """Hard-link a file in the folder `key` to `to`, then delete the folder unless it is held.
+
+        Return False if the link cannot be made, as when the file is not there.
+        """
         try:
             to.hardlink_to(self._folder / key / name)
         except OSError:
@@ -90,7 +97,7 @@ class Scratch:
         return True
 
     def release(self, keys: Iterable[str]) -> None:
-        """Delete these folders, but for any that is held."""
+        """Delete these folders, except any that are in use."""
         for key in keys:
             with suppress(BlockingIOError), locked(self._folder / f"{key}.lock", wait=False):
                 shutil.rmtree(self._folder / key, ignore_errors=True)
@@ -98,7 +105,7 @@ class Scratch:
     def _make(self, folder: Path, size: int, fill: Callable[[Path], None]) -> None:
         self._make_room(size)
         draft = self.draft(folder.name)
-        shutil.rmtree(draft, ignore_errors=True)  # a dead maker's files may still be mapped
+        shutil.rmtree(draft, ignore_errors=True)  # a dead writer's files may still be mapped
         draft.mkdir(exist_ok=True)
         try:
             fill(draft)
@@ -123,7 +130,7 @@ class Scratch:
                 self.release([key])
 
     def _sweep(self) -> None:
-        """Remove the folders of runs that have ended, however they did."""
+        """Remove the folders of runs that have ended, including those that crashed."""
         for folder in self._root.iterdir():
             with suppress(BlockingIOError), locked(folder, wait=False):
                 shutil.rmtree(folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""What tilepipe asks of a place that holds files. `local`, `s3` and `http` implement it.
+"""Define the interface to file storage, which `local`, `s3` and `http` implement.
 
 Other packages reach a store through a `Location`, which turns its failures into messages.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from tilepipe.errors import TilepipeError
 
-# The folders on disk that a caller has listed, so that each is read once however often it asks.
+# This caches a caller's listings of local folders, so that each folder is scanned once.
 FolderScans = dict[str, list[os.DirEntry[str]]]
 
 
@@ -20,23 +20,26 @@ class Stat(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """The files and folders in a folder, by their paths below it."""
+    """A listing holds a folder's files and subfolders, by their paths relative to it."""
 
     files: dict[str, Stat]
     folders: list[str]
 
 
 class Store(Protocol):
-    """A store reads files by URL. The defaults here suit one that is reached over a network."""
+    """A store reads files by URL. The defaults here suit a remote store."""
 
     parallel_reads: int = 8
-    read_size: int = 16 << 20  # bytes; requests are best large
+    read_size: int = 16 << 20  # bytes; large requests are more efficient
 
     def stat(self, url: str) -> Stat | None:
-        """Return None unless a file is there."""
+        """Return a file's size and version, or None if there is no file at `url`."""
 
     def read(self, url: str, start: int, end: int | None, version: str) -> bytes:
-        """Given the `version` of an earlier `Stat`, a remote store serves that content or fails."""
+        """Return the bytes from `start` up to `end`, or to the end of the file if that is None.
+
+        Given the `version` of an earlier `Stat`, a remote store serves that content or fails.
+        """
 
     def contents(self, url: str, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
         """List the names in a folder that begin with `prefix`. A recursive list has files only."""
@@ -48,7 +51,7 @@ class Store(Protocol):
         """Look for a file that may well be absent, in a folder that cannot be listed."""
         try:
             return self.stat(url)
-        except PermissionError:  # S3 denies an absent key to those who may not list
+        except PermissionError:  # without permission to list, S3 reports an absent key as denied
             return None
 
     def has_changed(self, url: str, seen: Stat) -> bool:
@@ -68,7 +71,7 @@ class Store(Protocol):
 
 
 class WritableStore(Store, Protocol):
-    """A store that can hold outputs and their staging."""
+    """A writable store can hold outputs and their staged work."""
 
     def write(self, url: str, pieces: Iterable[bytes | memoryview]) -> None: ...
 
@@ -79,7 +82,7 @@ class WritableStore(Store, Protocol):
     def remove_folder(self, url: str) -> None: ...
 
     def can_hold(self, url: str, size: int) -> bool:
-        """Return whether one file there can have so many bytes."""
+        """Return whether the store allows a file of `size` bytes at `url`."""
 
 
 def source_changed(url: str) -> TilepipeError:

@@ -1,4 +1,4 @@
-"""The bytes of files and of archive members: in order and checked, or piecemeal for headers."""
+"""Read files and archive members, as checked sequential streams or by range for headers."""
 
 import bz2
 import io
@@ -19,14 +19,14 @@ from tilepipe.io.inflate import MAX_OUT, SEGMENT, inflate
 Block = bytes | memoryview
 ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
 
-BULK = 16 << 20  # few large steps, because each one waits for the GIL
+BULK = 16 << 20  # bytes per step; steps are large because each one waits for the GIL
 _PAGE = 16 << 10
 _PAGES_KEPT = 512
 _MAX_PAGES_AHEAD = 64
-_SMALL = 128 << 10  # a member that is read whole for its header
+_SMALL = 128 << 10  # bytes; a member up to this size is read whole for its header
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LOCAL_HEADER_ROOM = 1024  # for the name and extra fields, so that one read usually serves
-_DEFLATE64_STEP = 8 << 10  # its inflater cannot be told to stop, so it is fed little at a time
+_DEFLATE64_STEP = 8 << 10  # its inflater has no output limit, so it is fed little at a time
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "deflate": igzip_lib.IgzipDecompressor,
     "bzip2": bz2.BZ2Decompressor,
@@ -34,22 +34,24 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     ".bz2": bz2.BZ2Decompressor,
     ".xz": lzma.LZMADecompressor,
 }
-# Deflate shrinks a flat sea 1,030 times. More than this is made to fill a disk.
+# Deflate shrinks constant data 1,030 times. A ratio above this limit means a decompression bomb.
 _MAX_EXPANSION = 5000
 _HARMLESS_BYTES = 1 << 30
 
 
 def damaged(entry: Entry, cause: str) -> TilepipeError:
+    """Return the error for a damaged file."""
     return TilepipeError(f"{entry}: {cause}. The file is damaged: download or copy it again.")
 
 
 def require_length(entry: Entry, needed: int) -> None:
+    """Raise if an entry is shorter than the `needed` bytes that its header describes."""
     if entry.size < needed:
         raise damaged(entry, f"it has {entry.size} bytes, but its header describes {needed}")
 
 
 def refuse_bomb(entry: Entry, size: int) -> None:
-    """`size` is what `entry` unpacks to."""
+    """Raise if `size`, the bytes that `entry` unpacks to, suggests a decompression bomb."""
     if size > max(_HARMLESS_BYTES, _MAX_EXPANSION * entry.outermost.size):
         raise TilepipeError(
             f"{entry}: it unpacks to over {_MAX_EXPANSION:,} times the size of its download, "
@@ -71,7 +73,7 @@ def file_reader(file: File) -> ReadAt:
 
 
 def paged(read_at: ReadAt) -> ReadAt:
-    """Turn many small reads into a few requests, which grow while each follows on from the last."""
+    """Wrap a reader in a page cache, whose read-ahead grows while the reads are sequential."""
     pages: OrderedDict[int, bytes] = OrderedDict()
     lock, fetched = threading.Lock(), range(0)
 
@@ -105,11 +107,12 @@ def blocks(read_at: ReadAt, start: int, size: int, step: int = BULK) -> Iterator
 
 
 def sliced(read_at: ReadAt, start: int, length: int) -> ReadAt:
+    """Return a reader of the `length` bytes that begin at `start` in another reader."""
     return lambda offset, size: read_at(start + offset, max(min(size, length - offset), 0))
 
 
 def unpacked(member: Member, archive: ReadAt, step: int = BULK, cores: int = 1) -> Iterator[Block]:
-    """A member's bytes. The stream ends normally only if they pass what checks they have."""
+    """Yield a member's unpacked bytes, and raise if they fail any check that its format has."""
     try:
         if member.packing == "slice":
             yield from blocks(archive, member.start, member.size, step)
@@ -159,13 +162,16 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int, cores: int) ->
 
 
 def _is_worth_cutting(member: Member) -> bool:
-    """Not if its segments would be too large to hold, or if it is mostly stored as it is."""
+    """Return whether a member is worth inflating in parallel.
+
+    It is not if it is small or barely compressed, or if its inflated segments would be too large.
+    """
     shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MAX_OUT / SEGMENT
     return shrinks and member.packed_size > 2 * SEGMENT
 
 
 def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
-    """A compressed file may be several streams end to end. Each checks itself."""
+    """Decompress a .gz, .bz2 or .xz file, which may be several self-checking streams in a row."""
     decompressor, size = _DECOMPRESSORS[member.packing](), 0
     for block in packed:
         while block := block.lstrip(b"\0") if decompressor.eof else block:
@@ -180,6 +186,7 @@ def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[byt
 
 
 def _packed(member: Member, archive: ReadAt, step: int) -> Iterator[bytes]:
+    """Yield a zip member's compressed bytes, which follow its local header."""
     head = archive(member.start, min(step, member.packed_size + _LOCAL_HEADER_ROOM))
     skip = _header_length(member, head)
     head = head[skip : skip + member.packed_size]
@@ -203,9 +210,10 @@ def _drained(decompressor: Any, block: bytes, step: int) -> Iterator[bytes]:
 
 
 def head_reader(member: Member, archive: ReadAt, reach: int, beyond: ReadAt) -> ReadAt:
-    """Read a member's first `reach` bytes by unpacking no more than that; the rest, `beyond`.
+    """Return a reader that unpacks only as much of a member as each read needs.
 
-    One that is not compressed is read where it lies.
+    Reads that go past the first `reach` bytes are passed to `beyond`. A tar member, or a large
+    uncompressed zip member, is read in place.
     """
     if member.packing == "slice":
         return sliced(archive, member.start, member.size)
@@ -229,7 +237,7 @@ def head_reader(member: Member, archive: ReadAt, reach: int, beyond: ReadAt) -> 
 
 
 class SeekableFile(io.RawIOBase):
-    """A `ReadAt` as a binary file."""
+    """This adapts a `ReadAt` function to a read-only binary file object."""
 
     def __init__(self, read_at: ReadAt, size: int) -> None:
         self._read_at, self._size, self._position = read_at, size, 0

@@ -1,4 +1,4 @@
-"""What a file says of its heights: their units and their datum."""
+"""Parse the height units and the vertical datum that a file declares."""
 
 import math
 import re
@@ -19,13 +19,16 @@ _SPELLINGS = {
 
 
 def unit_named(name: str) -> str | None:
-    """As a config spells it."""
+    """Return the config's spelling of a unit's name, or None if the unit is unknown."""
     plain = re.sub(r"[\s_.-]+", " ", name.lower()).strip()
     return next((unit for unit, known in _SPELLINGS.items() if re.fullmatch(known, plain)), None)
 
 
 def z_units(prj: str) -> str:
-    """From Esri's keyword form of .prj, which gives a name, or the units in a metre."""
+    """Return the Zunits of a .prj in Esri's keyword format, or "" if it declares none.
+
+    The file gives either a unit's name or the number of units in a metre.
+    """
     line = re.search(r"^zunits\s+(?!no\b)(\S+)", prj, re.IGNORECASE | re.MULTILINE)
     if line and re.fullmatch(r"0*[1-9]\d*\.?\d*|0?\.0*[1-9]\d*", line[1]):
         return _unit_of(1 / float(line[1])) or line[1]
@@ -34,7 +37,7 @@ def z_units(prj: str) -> str:
 
 @lru_cache(maxsize=256)
 def vertical_part(text: str) -> tuple[str | None, str | None]:
-    """The vertical CRS and the units of a compound or 3D CRS."""
+    """Return the vertical CRS and height units of a compound or 3D CRS. Either may be None."""
     crs = CRS(text)
     if len(crs.axis_info) < 3:
         return None, None
@@ -50,7 +53,7 @@ def vertical_part(text: str) -> tuple[str | None, str | None]:
 
 @lru_cache(maxsize=256)
 def vertical_unit(text: str) -> str | None:
-    """Of a vertical, compound or 3D CRS."""
+    """Return the height unit of a vertical, compound or 3D CRS, or None if it has no known one."""
     upright = [axis for axis in CRS(text).axis_info if axis.direction in ("up", "down")]
     return _unit_of(upright[0].unit_conversion_factor) if upright else None
 

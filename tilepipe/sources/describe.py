@@ -22,7 +22,7 @@ from tilepipe.sources.rules import rule_for
 
 
 class NotHeights(TilepipeError):
-    """The file is sound, but holds something else."""
+    """The file is not damaged, but holds something other than heights."""
 
     def __init__(self, entry: Entry, reason: str, remedy: str) -> None:
         super().__init__(f"{entry}: cannot open it as a raster: {reason}. {remedy}")
@@ -30,13 +30,16 @@ class NotHeights(TilepipeError):
 
 
 class NotAMap(NotHeights):
-    """Which is a fault, if its name promises heights."""
+    """The file is not a georeferenced raster. That is an error if its name implies heights."""
 
 
 def describe(
     entry: Entry, source: Source, headers: HeaderReader, siblings: Siblings, variable: str
 ) -> Raster:
-    """`variable` is a pattern that chooses among those of a NetCDF file."""
+    """Read a file's header and return its `Raster`.
+
+    `variable` is a pattern that chooses among the variables of a NetCDF file.
+    """
     reader = reader_for_file(entry, headers)
     try:
         with reader.open_header(entry, headers, siblings, variable) as header:
@@ -118,7 +121,11 @@ def _units(dataset: DatasetReader, files: list[Entry], headers: HeaderReader) ->
 
 
 def _doubt_units(entry: Entry, source: Source, units: str | None) -> None:
-    """A datum is usually named by its CRS in metres, but one in feet is meant as such."""
+    """Warn if a file's height units differ from those of the CRS that its source gives.
+
+    A CRS in metres causes no warning, since it is the usual way to name a datum. One in feet is
+    taken to be deliberate.
+    """
     given = source.vertical_crs or source.crs
     implied = declared.vertical_unit(given) if given and given != "ellipsoidal" else None
     if units and not source.units and implied not in (None, "m", units):
@@ -146,6 +153,9 @@ def _is_geographic(wkt: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _map_crs(text: str | None) -> str | None:
-    """As WKT, unless it places nothing on Earth. Cached also so that tiles share one string."""
+    """Return a CRS as WKT, or None if it is neither projected nor geographic.
+
+    The cache also lets all the tiles in one CRS share one string.
+    """
     crs = CRS(text) if text else None
     return crs.to_wkt() if crs and (crs.is_projected or crs.is_geographic) else None

@@ -1,4 +1,4 @@
-"""From the config's sources to rasters, reading headers only."""
+"""Find the rasters that the config's sources name, reading only their headers."""
 
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ from tilepipe.sources.readers import vrt
 from tilepipe.sources.rules import rule_for
 
 OWN_OUTPUT = "an output of this job"  # why a file is skipped
-_PAPER_BYTES = 1 << 20  # a larger file of no known kind is more likely data than a readme
+_PAPER_BYTES = 1 << 20  # a larger unrecognized file is probably data, not a readme
 
 _T = TypeVar("_T")
 
@@ -41,7 +41,10 @@ Exclude = Callable[[Location, Mapping[Location, Stat]], Container[Location]]
 def find_rasters(
     sources: Sequence[Source], scratch: Scratch, exclude: Exclude | None = None
 ) -> list[FoundRasters]:
-    """Remote files are searched side by side, whether one source names them or many do."""
+    """Return the rasters and the skipped files of each source.
+
+    Remote files are scanned concurrently, whether they belong to one source or to many.
+    """
     pool, scans = ThreadPoolExecutor(CONCURRENT_REQUESTS), FolderScans()
 
     def begin(source: Source, work: Callable[[], _T]) -> Callable[[], _T]:
@@ -75,6 +78,7 @@ def _listed(source: Source, scans: FolderScans, exclude: Exclude | None) -> List
 
 
 def _gathered(source: Source, listing: Listing, results: Sequence[ScanResult]) -> FoundRasters:
+    """Merge one source's scan results and issue their warnings. Raise if there is no raster."""
     rasters = [raster for result in results for raster in result.rasters]
     used = {str(file) for raster in rasters for file in raster.files}
     skips = [skip for result in results for skip in result.skips if skip.file not in used]
@@ -103,7 +107,10 @@ def _gathered(source: Source, listing: Listing, results: Sequence[ScanResult]) -
 
 
 def _unmatched_masks(skips: Sequence[Skip], rasters: Sequence[Raster]) -> Iterator[Skip]:
-    """GeoTIFFs named like a mask or a preview, whose names begin like no raster's."""
+    """Yield the skipped GeoTIFFs that are named like masks or previews, but match no raster.
+
+    A file matches a raster if their names begin alike.
+    """
 
     def stems(path: str) -> list[str]:
         name = path.rpartition("/")[2].lower()
@@ -119,7 +126,7 @@ def _unmatched_masks(skips: Sequence[Skip], rasters: Sequence[Raster]) -> Iterat
 
 
 class _Container:
-    """A folder or an archive."""
+    """A container holds the files of a folder or an archive, and the `member:` filter on them."""
 
     def __init__(
         self, files: Mapping[str, Entry], siblings: Siblings, source: Source, within: str = ""
@@ -133,7 +140,10 @@ class _Container:
         }
 
     def wants(self, name: str) -> bool:
-        """`member:` may match the whole path or any end of it. An ArcGrid goes by its folder."""
+        """Return whether `member:` selects a file, by its whole path or its trailing components.
+
+        An ArcGrid is also matched by the path of its folder.
+        """
         if not self.pattern:
             return True
         path, pattern = (self.within + name).lower(), self.pattern.lower()
@@ -143,15 +153,16 @@ class _Container:
 
 
 class _Scanner:
-    """Searches one download."""
+    """A scanner finds the rasters in one listed file, descending into it if it is an archive."""
 
     def __init__(self, source: Source, listing: Listing, scratch: Scratch) -> None:
         self._source, self._listing = source, listing
         self._headers, self._result, self._members = HeaderReader(scratch), ScanResult(), 0
-        # A mask or the like is taken only if it is asked for as one.
+        # Masks and previews are used only if the source's `member:` or path is named like one.
         self._wants_layers = rule_for(source.member or listing.place.name).role == "layer"
 
     def download(self, name: str, place: _Container) -> ScanResult:
+        """Scan one listed file, or load the result of an earlier scan from the header cache."""
         file, named = self._listing.files[name], self._listing.is_named
         role, cache, on_disk = rule_for(name).role, None, is_on_disk(file)
         if role in ("archive", "elevation", "unknown") and _is_worth_caching(file, on_disk):
@@ -169,7 +180,7 @@ class _Scanner:
         return self._result
 
     def _take_named(self, name: str, file: File, place: _Container) -> None:
-        """A file that is named outright must hold heights, whatever the rules make of its name."""
+        """Add a file that the source names explicitly. It must hold heights, whatever its name."""
         entry, role = self._headers.plain(file), rule_for(name.lstrip(".")).role
         if role == "archive" or (
             role == "unknown" and self._headers.reader(entry)(0, 4) == archives.ZIP_MAGIC
@@ -180,11 +191,12 @@ class _Scanner:
             self._take(entry, place, variable)
 
     def _consider(self, name: str, place: _Container, depth: int) -> None:
+        """Add, skip or descend into one file of a container, by the rule for its name."""
         file, rule = place.files[name], rule_for(name)
         if rule.role == "archive":
             self._open(self._headers.plain(file), f"{place.within}{name}/", depth + 1)
         elif rule.reason and not (rule.role == "layer" and self._wants_layers):
-            # A header that is left over has lost its raster.
+            # An unused .hdr or w001001.adf means that the rest of its raster is missing.
             is_half = rule.role == "sidecar" and name.lower().endswith((".hdr", "w001001.adf"))
             self._skip(
                 file, rule.reason, rule.role == "unusable" or (is_half and not place.pattern)
@@ -204,6 +216,7 @@ class _Scanner:
                 self._skip(file, error.reason, isinstance(error, NotAMap) and is_lost)
 
     def _is_index(self, file: Entry, place: _Container) -> bool:
+        """Return whether a VRT only mosaics rasters that are already used from its container."""
         needs = vrt.parse(file, self._headers.whole(file)).needs
         return bool(needs) and not any(needs.values()) and needs.keys() <= place.tiles
 
@@ -244,7 +257,11 @@ class _Scanner:
 
 
 def _is_worth_caching(file: File, on_disk: bool) -> bool:
-    """A VRT depends on other files, and some headers on disk are as quick to read again."""
+    """Return whether a file's scan result may be cached.
+
+    It is not cached for a VRT, which depends on other files, for a local file whose header is quick
+    to read again, or for a web file whose server would not show a change.
+    """
     name = uncompressed(file.path.lower())
     is_quick = on_disk and file.path.lower().endswith((".tif", ".flt", ".hgt", ".img"))
     return not (is_quick or name.endswith(".vrt") or http.UNSTAMPED in file.version)

@@ -1,4 +1,4 @@
-"""Tiles side by side are all wanted. Of two that show the same ground, we cannot tell which is."""
+"""Find rasters that cover the same ground, where tilepipe cannot tell which one is wanted."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,11 @@ from tilepipe.sources.raster import Raster
 
 
 def duplicate_coverage(rasters: Sequence[Raster]) -> list[Raster]:
-    """Some, in their order, that share over half the ground of the smaller; or none."""
+    """Return the first set of duplicates found, in their original order, or an empty list.
+
+    Two rasters are duplicates if they have the same CRS and overlap by more than half the area of
+    the smaller.
+    """
     by_crs = defaultdict(list)
     for raster in rasters:
         by_crs[raster.grid.crs].append(raster)

@@ -1,4 +1,4 @@
-"""What planning found in remote or slow files, kept between runs in the user's cache folder."""
+"""Cache the headers of remote or slow files between runs, in the user's cache folder."""
 
 import json
 import secrets
@@ -27,14 +27,16 @@ _PRUNE_SECONDS = 60  # pruning looks at every entry, so it is not done at every 
 
 
 class Skip(NamedTuple):
+    """A skip records a file that is not used, and the reason."""
+
     file: str
     reason: str
-    is_worrying: bool = False  # it may stand for heights that the user wants
+    is_worrying: bool = False  # the file may hold heights that the user wants
 
 
 @dataclass
 class ScanResult:
-    """All that was found in one download."""
+    """A scan result holds all that was found in one listed file, which may be an archive."""
 
     rasters: list[Raster] = field(default_factory=list)
     skips: list[Skip] = field(default_factory=list)
@@ -42,7 +44,10 @@ class ScanResult:
 
 
 class HeaderCache:
-    """The cache's entry for `files` as they are now, read as `source` says. It holds no secret."""
+    """This is the cache entry for the current versions of `files` under `source`'s settings.
+
+    The entry holds no secrets.
+    """
 
     def __init__(self, files: Sequence[Entry], source: Source, *context: object) -> None:
         self._files = {file.path: file for file in files}
@@ -59,7 +64,7 @@ class HeaderCache:
 
     def save(self, result: ScanResult) -> None:
         draft = self._path.with_suffix(f".{secrets.token_hex(4)}")
-        with suppress(OSError):  # a home that is read-only or full only costs time
+        with suppress(OSError):  # a read-only or full cache folder only costs time
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             draft.write_text(json.dumps({"schema": SCHEMA, **vars(result)}, default=_to_json))
             draft.replace(self._path)
@@ -90,7 +95,7 @@ def _folder() -> Path:
 
 
 def _to_json(value: Any) -> object:
-    """A file is kept by its path alone, since its location may hold a signature."""
+    """Convert a value for JSON. A file is saved as its path only, since its URL may be signed."""
     if isinstance(value, File | Affine):
         return value.path if isinstance(value, File) else value[:6]
     return {each.name: getattr(value, each.name) for each in fields(value) if each.init}

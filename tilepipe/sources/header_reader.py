@@ -1,4 +1,4 @@
-"""Read the headers in one download, fetching and unpacking as little as possible."""
+"""Read raster headers, fetching and unpacking as little as possible."""
 
 import posixpath
 from collections import deque
@@ -18,18 +18,18 @@ from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, head_reader, paged, unpacked
 from tilepipe.sources.rules import XYZ_SUFFIXES, is_sidecar, rule_for
 
-# This returns the files whose names are like that of a path, with itself among them.
+# Given a path, this returns that file and those beside it that could be its sidecars.
 Siblings = Callable[[str], Sequence[Entry]]
 
 _HEADER_REACH = 4 << 20  # a member whose header lies deeper is unpacked to be described
 _FIRST_LINES = 8 << 10
 _READERS_KEPT = 16
 _SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
-_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, where its own record wraps round
+_SMALL_GZIP = 256 << 20  # a larger one may hold over 4 GiB, which overflows its size field
 
 
 class Header(NamedTuple):
-    """An open raster, with the file that was opened and the others that it uses."""
+    """A header is an open dataset and its files: the one that was opened, then those it uses."""
 
     dataset: DatasetReader
     files: list[Entry]
@@ -37,7 +37,7 @@ class Header(NamedTuple):
 
 
 class HeaderReader:
-    """For one thread. It keeps what it has lately read."""
+    """A header reader opens entries and caches its recent reads. It is not thread-safe."""
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
@@ -48,6 +48,7 @@ class HeaderReader:
         return self.reader(entry)(0, entry.size)
 
     def text(self, files: list[Entry], *endings: str) -> str:
+        """Return the text of the first file that has one of these endings, or "" if none has."""
         file = with_ending(files, *endings)
         return self.whole(file).decode("latin-1") if file else ""
 
@@ -58,7 +59,7 @@ class HeaderReader:
 
     @contextmanager
     def opened(self, files: list[Entry], needed: Sequence[Entry] = ()) -> Iterator[Header]:
-        """Open the first file. Of the others, only those that GDAL has a use for are kept."""
+        """Open the first file, and yield a header that lists `needed` and the files GDAL uses."""
         names = relative_names((*files, *needed))
         with (
             mounted(names, self.reader) as folder,
@@ -70,12 +71,12 @@ class HeaderReader:
             yield Header(dataset, list(dict.fromkeys([files[0], *used, *needed])))
 
     def verify(self, entry: Entry) -> None:
-        """Fail if a member does not pass its archive's checks."""
+        """Raise if an entry is an archive member that fails its archive's checks."""
         if isinstance(entry, Member):
             deque(unpacked(entry, self.reader(entry.archive)), maxlen=0)
 
     def plain(self, entry: Entry) -> Entry:
-        """`entry`, or what it holds if it is compressed."""
+        """Return the content of a .gz, .bz2 or .xz file as a member, or else `entry` itself."""
         if not COMPRESSED.search(entry.path):
             return entry
         self.has_scanned = True
@@ -83,6 +84,7 @@ class HeaderReader:
 
     @contextmanager
     def local_path(self, entry: Entry) -> Iterator[str]:
+        """Yield a path to an entry on disk, copying it to scratch if necessary."""
         if is_on_disk(entry):
             yield entry.path
             return
@@ -100,7 +102,7 @@ class HeaderReader:
             near = head_reader(entry, self.reader(entry.archive), reach, beyond)
         if is_on_disk(entry) or not entry.path.lower().endswith(XYZ_SUFFIXES):
             return near
-        # Once GDAL reads on past their start, it reads them all. The copy serves the run too.
+        # Past its first lines, GDAL reads all of an XYZ file, so copy it. The run reuses the copy.
         far = paged(self._scanning(copy_reader(entry, self._scratch)))
         return lambda offset, size: (near if offset + size <= _FIRST_LINES else far)(offset, size)
 
@@ -117,13 +119,16 @@ def with_ending(files: list[Entry], *endings: str) -> Entry | None:
 
 
 def _content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
-    """The one file in a .gz, .bz2 or .xz. Unless a gzip tells its size, it is unpacked for that."""
+    """Return the content of a .gz, .bz2 or .xz file as a member.
+
+    The file is unpacked to find its size, unless a gzip trailer gives one that can be trusted.
+    """
     packing = _SUFFIX_PACKINGS[compressed.path.rpartition(".")[2].lower()]
     path, packed = uncompressed(compressed.path), compressed.size
     member = Member(compressed, path, packed, 0, packed, packing)
     if packing == ".gz" and packed < _SMALL_GZIP and path.lower().endswith((".hgt", ".tif")):
         size = int.from_bytes(read_at(max(packed - 4, 0), 4), "little")
-        if packed <= size <= 1032 * packed:  # what deflate can do
+        if packed <= size <= 1032 * packed:  # Deflate's highest possible ratio
             return replace(member, size=size)
     with whole_file(member, scratch) as whole:
         return replace(member, size=whole.stat().st_size)

@@ -1,4 +1,4 @@
-"""Which files a source's path names, and which lie beside them."""
+"""List the files that a source's path names, and find their siblings."""
 
 from __future__ import annotations
 
@@ -27,28 +27,28 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 class Index:
-    """Entries, to be looked up by path."""
+    """An index keeps entries sorted by path, so that a file's siblings are quick to find."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._entries = sorted(entries, key=_folded)
 
     def siblings(self, path: str) -> list[Entry]:
-        """The file at `path`, and those in its folder whose names could make them its sidecars."""
+        """Return the file at `path`, and those in its folder that could be its sidecars."""
         alike = starting_with(self._entries, sidecar_prefix(path), _folded)
         folder = path.rpartition("/")[0]
         return [it for it in alike if it.path.rpartition("/")[0] == folder]
 
 
 class Listing:
-    """A source's files, by relative path and in its order.
+    """A listing holds a source's files, keyed and sorted by relative path.
 
-    A name that exists is never taken for a pattern, so brackets in it need no escape.
+    A path that exists is never treated as a pattern, so brackets in it need no escape.
     """
 
     def __init__(self, source: Source, scans: FolderScans) -> None:
         self._scans = scans
         self.place = Location.of(source.path, source.storage_options)
-        self._listed: dict[Location, tuple[str, Index]] = {}  # the prefix, and what has it
+        self._listed: dict[Location, tuple[str, Index]] = {}  # by folder: prefix and matches
         self._probed = cache(self._probe)
         stat = self.place.stat()
         self.is_named = stat is not None
@@ -60,7 +60,10 @@ class Listing:
         self.left_out += map(self.files.pop, names)
 
     def siblings(self, path: str) -> list[Entry]:
-        """As `Index.family`. It lists no more of a bucket than it must."""
+        """Return the file at `path`, and those in its folder that could be its sidecars.
+
+        This lists as little of a bucket as it can, and probes likely names if listing is denied.
+        """
         folder = replace(self.place, url=path).parent
         start = sidecar_prefix(path).rpartition("/")[2]
         listed = self._listed.get(folder)
@@ -75,7 +78,7 @@ class Listing:
         return listed[1].siblings(path)
 
     def _probe(self, path: str) -> list[Entry]:
-        """Try the likely names, in a folder that cannot be listed."""
+        """Look for a file and its likely sidecars by name, in a folder that cannot be listed."""
 
         def probe(location: Location) -> File | None:
             if location == self.place and self.is_named:
@@ -106,7 +109,7 @@ class Listing:
         return {file.path.removeprefix(root.url).lstrip("/"): file for file in ordered}
 
     def _matching(self, folder: Location, pattern: list[str]) -> list[File]:
-        """The files that match, and all those in the folders that do."""
+        """Return the files that match a pattern, and all the files in folders that match it."""
         if not pattern or pattern[0] == "**":
             below = self._below(folder)
             parts = (file.path.removeprefix(folder.url).lstrip("/").split("/") for file in below)
@@ -135,7 +138,11 @@ class Listing:
 
 
 def _files(folder: Location, contents: Contents) -> list[File]:
-    """A dangling link that is named like a source is kept, so that it fails by name if wanted."""
+    """Return a listing's files as `File` values.
+
+    A dangling link is dropped unless it is named like a raster or an archive. Those are kept, so
+    that using one gives an error that names it.
+    """
     return [
         File(folder / name, *stat)
         for name, stat in contents.files.items()
@@ -148,7 +155,7 @@ def _folded(entry: Entry) -> str:
 
 
 def _fits(names: list[str], pattern: list[str]) -> bool:
-    """Whether a path, or a folder above it, matches. A suffix does so in either case."""
+    """Return whether a path or a folder above it matches. A suffix is also tried in lower case."""
     if not (names and pattern):
         return not pattern
     if pattern[0] == "**":

@@ -1,7 +1,7 @@
-"""Let a raw file's first rows be read while the rest is unpacked.
+"""Let a raw file's first rows be read while the rest is still being unpacked.
 
-Their CRC has not been checked yet, so each attempt at unpacking has a name. What is read from one
-counts only once that very attempt has ended well.
+The file's CRC has not been checked at that point, so each attempt to unpack it gets a random name.
+Data read from an attempt is valid only once that same attempt has succeeded.
 """
 
 import os
@@ -17,9 +17,9 @@ from tilepipe.io.scratch import Scratch
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import reader_for_driver
 
-SMALLEST = 32 << 20  # bytes; less is unpacked before a worker could start on it
+SMALLEST = 32 << 20  # bytes; a smaller file is unpacked before a worker could start on it
 _NAME_BYTES = 16
-_STEP = 1 << 16  # a note is the attempt's name, and a byte longer for each step that is written
+_STEP = 1 << 16  # bytes; a progress file is the attempt's name plus one byte per step written
 _POLL_SECONDS = 0.01
 
 
@@ -29,12 +29,14 @@ class Attempt(NamedTuple):
 
 
 def can_read_early(raster: Raster) -> bool:
+    """Return whether a raster can be read while it is still being unpacked."""
     can_map = reader_for_driver(raster.driver).can_map(raster)
     return raster.needs_unpacking and can_map and raster.files[0].size >= SMALLEST
 
 
 @contextmanager
 def unpack_attempt(raster: Raster, scratch: Scratch) -> Iterator[OnWritten]:
+    """Start a new attempt, and yield a callback that records how many bytes it has written."""
     (path := _note(raster, scratch)).unlink(missing_ok=True)
     with path.open("wb", buffering=0) as note:
         note.write(secrets.token_hex(_NAME_BYTES // 2).encode())
@@ -42,6 +44,7 @@ def unpack_attempt(raster: Raster, scratch: Scratch) -> Iterator[OnWritten]:
 
 
 def latest_attempt(raster: Raster, scratch: Scratch) -> Attempt:
+    """Return the latest attempt to unpack a raster. Its name is "" if there has been none."""
     with suppress(FileNotFoundError), _note(raster, scratch).open("rb") as note:
         if name := note.read(_NAME_BYTES).decode():
             return Attempt(name, (os.fstat(note.fileno()).st_size - _NAME_BYTES) * _STEP)
@@ -49,8 +52,11 @@ def latest_attempt(raster: Raster, scratch: Scratch) -> Attempt:
 
 
 def wait_for_rows(raster: Raster, scratch: Scratch, rows: int) -> str | None:
-    """The attempt that has written so many. None once none is under way."""
-    # Whatever the file's layout, the later rows take at least this much of its end.
+    """Wait until the first `rows` rows are unpacked, and return the name of that attempt.
+
+    Return None if no attempt is running, or once the attempt ends.
+    """
+    # In any layout, the remaining rows fill at least 4 bytes a pixel at the end of the file.
     needed = raster.files[0].size - 4 * raster.grid.width * (raster.grid.height - rows)
     while scratch.is_making(raster.key):
         if (attempt := latest_attempt(raster, scratch)).written >= needed:

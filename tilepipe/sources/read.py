@@ -27,10 +27,10 @@ from tilepipe.sources.unpack import on_disk
 
 Stored = NDArray[Any]
 
-# No height is near this. float32's extremes, however a header has rounded them, are past it.
+# Larger magnitudes are voids. That covers float32's extremes, however a header has rounded them.
 _ABSURD = 1e30
 _USUAL_FILLS = {-9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31, 32767, 65535}
-_FILL_GAP = 100  # a true depth of -9999 has others near it
+_FILL_GAP = 100  # a real depth of -9999 would have other values within this distance
 _HIGHEST_LOW_FILL, _LOWEST_HIGH_FILL = -9999, 32767
 _MAX_NAMED = 5  # files, for each fill value
 
@@ -62,7 +62,7 @@ def _gdal_path(raster: Raster, scratch: Scratch) -> Iterator[str]:
         fetched.append(entry)
         return _ranges(entry, scratch)
 
-    # A window needs few of a remote VRT's files, and to check each costs a request.
+    # Check only the files read: a window needs few of a VRT's, and each check costs a request.
     with unchanged(lambda: fetched or raster.files), mounted(names, reader) as folder:
         yield folder + next(iter(names))
 
@@ -70,7 +70,11 @@ def _gdal_path(raster: Raster, scratch: Scratch) -> Iterator[str]:
 def read_early(
     scratch: Scratch, attempts: set[str], raster: Raster, window: Window, out: Heights
 ) -> None:
-    """As `read_window`, but it may read from an attempt under way, which it adds to `attempts`."""
+    """Fill `out` with a window of a raster, without waiting for all of it to be unpacked.
+
+    If the window came from an unfinished attempt, that attempt's name is added to `attempts`. Where
+    such a partial read is not possible, this calls `read_window`.
+    """
     if can_read_early(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
         path = scratch.draft(raster.key) / next(iter(relative_names(raster.files)))
         if (
@@ -91,7 +95,10 @@ def _ranges(entry: Entry, scratch: Scratch) -> ReadAt:
 def _read(
     dataset: rasterio.DatasetReader, raster: Raster, window: Window, out: Heights
 ) -> tuple[Stored, NDArray[np.bool_] | None]:
-    """The stored values, in `out` itself if they fit it, and those that a mask hides."""
+    """Return a window's stored values, and which of them are masked if the raster has a mask.
+
+    Values that are float32 and not flipped are read straight into `out`.
+    """
     rows = window.top, window.bottom
     if raster.flipped:
         rows = raster.grid.height - window.bottom, raster.grid.height - window.top
@@ -124,7 +131,7 @@ def _to_heights(
     if (
         ends[0] < _HIGHEST_LOW_FILL or ends[1] > _LOWEST_HIGH_FILL or raster.masked
     ) and voids.any():
-        valid = stored[~voids]  # a fill may hide behind the nodata
+        valid = stored[~voids]  # the extreme may be nodata, so look again without the voids
         ends = (
             (float(np.fmin.reduce(valid)), float(np.fmax.reduce(valid))) if valid.size else (0, 0)
         )
@@ -143,6 +150,7 @@ def _to_heights(
 
 
 def _is_fill(stored: Heights, end: float) -> bool:
+    """Return whether an extreme value is a common fill value, with no other value close to it."""
     if end not in _USUAL_FILLS:
         return False
     return bool((stored[(stored > end - _FILL_GAP) & (stored < end + _FILL_GAP)] == end).all())

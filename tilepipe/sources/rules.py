@@ -1,4 +1,4 @@
-"""Tell elevation from what is packed beside it, by name. docs/sources.md repeats the table."""
+"""Classify files by name, to tell elevation from the rest. docs/sources.md repeats the table."""
 
 import re
 from functools import lru_cache
@@ -12,7 +12,7 @@ Role = Literal["elevation", "unknown", "archive", "sidecar", "layer", "other", "
 
 XYZ_SUFFIXES = (".xyz", ".txt", ".csv")
 
-# Formats that say what they are. Others would claim any file beside a header, or call a server.
+# These formats identify themselves. Other drivers would claim any file by a .hdr, or call a server.
 _SELF_DESCRIBING = (
     *("GTiff", "HFA", "AIG", "AAIGrid", "GRASSASCIIGrid", "DTED", "SRTMHGT", "USGSDEM", "VRT"),
     *("GSAG", "GSBG", "GS7BG", "BT", "SAGA", "RST", "JP2OpenJPEG", "XYZ"),
@@ -20,8 +20,10 @@ _SELF_DESCRIBING = (
 
 
 class Rule(NamedTuple):
+    """A rule gives the role of the files that match a pattern, and the GDAL drivers to try."""
+
     role: Role
-    pattern: str  # searched for in the lower-cased path, less any suffix of compression
+    pattern: str  # searched for in the lower-cased path, without any compression suffix
     reason: str = ""  # why such a file is not used
     drivers: tuple[str, ...] = _SELF_DESCRIBING
 
@@ -69,14 +71,14 @@ def is_sidecar(name: str) -> bool:
 
 
 def sidecar_prefix(path: str) -> str:
-    """How the paths of a raster's sidecars begin. An ArcGrid is a whole folder."""
+    """Return the path prefix that a raster's sidecars share. For an ArcGrid, it is the folder."""
     folder, slash, name = uncompressed(path).rpartition("/")
     stem = "" if name.lower().endswith(".adf") else f"{name.rpartition('.')[0] or name}."
     return folder + slash + stem
 
 
 def likely_sidecars(path: str) -> list[str]:
-    """The paths to try, where a folder cannot be listed."""
+    """Return the sidecar paths to probe for when a raster's folder cannot be listed."""
     prefix, plain = sidecar_prefix(path), uncompressed(path)
     suffix = plain.removeprefix(prefix)
     if suffix.lower().endswith(".adf"):

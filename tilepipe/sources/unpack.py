@@ -1,4 +1,4 @@
-"""Bring a whole raster into scratch, with its sidecars."""
+"""Unpack a whole raster into scratch, with its sidecars."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,7 +14,10 @@ from tilepipe.sources.readers import reader_for_driver
 
 @contextmanager
 def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
-    """The raster's main file in scratch, among its sidecars, all their CRCs checked."""
+    """Yield the path of a raster's main file in scratch, unpacking it first if necessary.
+
+    The sidecars that it needs are beside it, and all CRCs have been checked.
+    """
     names = relative_names(raster.files)
     main, reader = next(iter(names)), reader_for_driver(raster.driver)
 
@@ -32,6 +35,9 @@ def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
 
 
 def unpack(raster: Raster, scratch: Scratch, cores: int = 1) -> str:
-    """Ahead of its readers. Returns the attempt that ended well, if it could be read growing."""
+    """Unpack a raster into scratch ahead of the tasks that read it.
+
+    Return the name of the attempt that succeeded, or "" if the raster allows no partial reads.
+    """
     with on_disk(raster, scratch, cores):
         return latest_attempt(raster, scratch).name

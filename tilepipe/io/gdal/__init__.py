@@ -17,7 +17,7 @@ from tilepipe.errors import TilepipeError
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 VERSION = rasterio.__gdal_version__
 
-# Their files' sizes are checked against their headers, for GDAL may read zeros past the end.
+# These drivers may read zeros past the end of a file, so its size is checked against its header.
 RAW_DRIVERS = ("EHdr", "ENVI")
 
 _SETTINGS = {
@@ -26,17 +26,17 @@ _SETTINGS = {
     "DTED_VERIFY_CHECKSUM": "YES",
     "GTIFF_REPORT_COMPD_CS": "YES",
 }
-# Where a file is mounted or unpacked means nothing to the user.
+# Mount and scratch folders mean nothing to the user, so they are removed from GDAL's messages.
 _OUR_FOLDERS = re.compile(r"/vsitilepipe/\d+/|/[^\s'`\"]*/tilepipe-scratch-\d+/[^/]+/[^/]+/")
 
-# A raster without a place is refused by name instead.
+# A raster with no georeferencing is refused instead, with an error that names it.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
 
 @contextmanager
 def opened(path: str, drivers: Sequence[str], variable: str = "") -> Iterator[DatasetReader]:
-    """A dataset for this thread alone."""
-    # Read the window, not whole rows through a cache. This hides a short file.
+    """Open a dataset with one of `drivers`. Only the calling thread may use it."""
+    # Read just the window, not whole rows through the block cache. GDAL then misses truncation.
     direct = "YES" if drivers[0] in RAW_DRIVERS else "NO"
     name = f'NETCDF:"{path}":{variable}' if variable else path
     with (
@@ -48,6 +48,7 @@ def opened(path: str, drivers: Sequence[str], variable: str = "") -> Iterator[Da
 
 @contextmanager
 def explained(raster: object) -> Iterator[None]:
+    """Re-raise GDAL's errors from this block as a `TilepipeError` that names the raster."""
     try:
         yield
     except GDAL_ERRORS as error:
@@ -58,7 +59,7 @@ def explained(raster: object) -> Iterator[None]:
 
 
 def cause(error: Exception) -> str:
-    """GDAL's first complaint: rasterio's own message only points at it."""
+    """Return the message of GDAL's first error, since rasterio's own message only refers to it."""
     while isinstance(error.__cause__, Exception):
         error = error.__cause__
     return _OUR_FOLDERS.sub("", str(error)).strip().rstrip(".")

@@ -1,11 +1,11 @@
-"""GDAL's C functions that rasterio does not wrap."""
+"""Load GDAL through ctypes, for the C functions that rasterio does not wrap."""
 
 import ctypes
 from functools import cache
 
 import rasterio._base
 
-# ctypes takes every other result for an int, which would cut these short.
+# By default ctypes treats a result as a C int, which would truncate these 64-bit results.
 _RETURN_POINTERS = (
     *("CSLDuplicate", "VSIAllocFilesystemPluginCallbacksStruct", "VSIFileFromMemBuffer"),
     *("GDALOpenEx", "GDALGetRasterBand"),
@@ -15,7 +15,7 @@ _RETURN_POINTERS = (
 
 @cache
 def libgdal() -> ctypes.CDLL:
-    """The very GDAL that rasterio has loaded."""
+    """Return the same GDAL library that rasterio has loaded."""
     gdal = ctypes.CDLL(rasterio._base.__file__)
     for name in _RETURN_POINTERS:
         getattr(gdal, name).restype = ctypes.c_void_p

@@ -1,8 +1,8 @@
-"""Let GDAL open files that only we can read, through a virtual file system of our own.
+"""Let GDAL open remote files and archive members through tilepipe's own virtual file system.
 
-GDAL's /vsis3 has separate credentials and retries, and /vsizip checks no CRC. This way there is
-one path to every byte. rasterio's `opener=` would not do: it adds a handler to GDAL on each call,
-which threads race on, and loses the CRS of a raster whose .prj is read line by line.
+GDAL's /vsis3 has separate credentials and retries, and /vsizip checks no CRC. With this plugin, all
+reads go through the same code. rasterio's `opener=` would not do: it adds a handler to GDAL on each
+call, which threads race on, and loses the CRS of a raster whose .prj is read line by line.
 """
 
 import ctypes
@@ -53,7 +53,7 @@ _installing = threading.Lock()
 def mounted(entries: Mapping[str, Entry], reader: Callable[[Entry], ReadAt]) -> Iterator[str]:
     """Yield a folder, ending in a slash, in which GDAL finds `entries` by their names.
 
-    Files on disk are left for GDAL to read by itself, so for them it is their own folder.
+    If all of them are local files, this yields their real folder, and GDAL reads them directly.
     """
     if all(map(is_on_disk, entries.values())):
         name, entry = next(iter(entries.items()))
@@ -78,7 +78,7 @@ def _find(path: bytes) -> tuple[_Mount, str]:
 
 
 def _stat(_: int, path: bytes, result: int, flags: int) -> int:
-    """GDAL fills the result in from a stand-in, since the structure differs by platform."""
+    """Fill in a stat result by having GDAL stat a stand-in, since the struct varies by platform."""
     gdal, (mount, name) = libgdal(), _find(path)
     if name not in mount.entries:
         return int(gdal.VSIStatL(b"/", c_void_p(result))) if mount.children(name) else -1
@@ -119,7 +119,7 @@ def _read(handle: int, buffer: int, size: int, count: int) -> int:
     opened = _handles[handle]
     try:
         data = b"" if opened.mount.failures else opened.file.read(size * count)
-    except BaseException as error:  # it cannot pass through GDAL
+    except BaseException as error:  # an exception cannot propagate through GDAL's C code
         opened.mount.failures.append(error)
         data = b""
     ctypes.memmove(buffer, data, len(data))
@@ -140,7 +140,7 @@ def _no_error(_: int) -> int:
     return 0
 
 
-# By their places in VSIFilesystemPluginCallbacksStruct, which GDAL only ever appends to.
+# The keys are field positions in VSIFilesystemPluginCallbacksStruct, which GDAL only appends to.
 _CALLBACKS = {
     1: CFUNCTYPE(c_int, c_void_p, c_char_p, c_void_p, c_int)(_stat),
     6: CFUNCTYPE(c_void_p, c_void_p, c_char_p, c_int)(_read_dir),

@@ -1,4 +1,4 @@
-"""Esri's binary grid, which is a folder of .adf files."""
+"""Read Esri's binary grid, which is a folder of .adf files."""
 
 from contextlib import AbstractContextManager
 

@@ -1,4 +1,4 @@
-"""What each kind of source can do its own way. The defaults suit most rasters."""
+"""Define the steps of reading that a format can override. The defaults suit most rasters."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -12,7 +12,10 @@ from tilepipe.sources.raster import Raster
 
 
 class Reader(Protocol):
-    """The reader that `claims` a file opens it. From then on, the one for its driver takes over."""
+    """A reader handles what is particular to one kind of source file.
+
+    The reader that `claims` a file opens it. Later steps use the reader for its GDAL driver.
+    """
 
     drivers: ClassVar[tuple[str, ...]] = ()  # GDAL's names
     unpacked_driver: ClassVar[str] = ""  # of the file in scratch, if `decode` changes its format
@@ -25,11 +28,14 @@ class Reader(Protocol):
     def open_header(
         self, entry: Entry, headers: HeaderReader, siblings: Siblings, variable: str
     ) -> AbstractContextManager[Header]:
-        """`variable` is a pattern that chooses among the grids of a file that has several."""
+        """Open a file with its sidecars, as a context manager that yields its header.
+
+        `variable` is a pattern that chooses among the grids of a file that has several.
+        """
         return headers.opened(headers.with_sidecars(entry, siblings))
 
     def check(self, header: Header, headers: HeaderReader) -> None:
-        """Raise at damage that GDAL would not notice."""
+        """Raise if the file is damaged in a way that GDAL would not notice."""
         return
 
     def nodata(self, dataset: DatasetReader) -> float | None:
@@ -40,11 +46,11 @@ class Reader(Protocol):
         return None
 
     def needs_unpacking(self, header: Header) -> bool:
-        """Return whether it is copied to scratch first. If not, it is read where it lies."""
+        """Return whether the raster must be copied to scratch, rather than read in place."""
         return not all(map(is_on_disk, header.files))
 
     def needs_sidecar(self, name: str) -> bool:
-        """Return whether reading the pixels takes this sidecar."""
+        """Return whether this sidecar is needed to read the pixels."""
         return True
 
     def decode(self, raster: Raster, path: Path) -> None:
@@ -57,4 +63,4 @@ class Reader(Protocol):
 
 
 class PlainReader(Reader):
-    """This reads whatever needs no reader of its own."""
+    """This reader uses all the defaults, for formats that have no reader of their own."""

@@ -1,4 +1,4 @@
-"""GeoTIFF, of which a tiled one is read by range from wherever it lies."""
+"""Read GeoTIFFs. A tiled one is read in place if its store supports range requests."""
 
 from tilepipe.io.entries import has_ranges
 from tilepipe.sources.header_reader import Header

@@ -1,4 +1,4 @@
-"""NetCDF: which variable holds the heights, and how long the file should be."""
+"""Read NetCDF files: choose the variable that holds heights, and check for truncation."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _TYPE_BYTES = (0, 1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8)
 class NetCdfReader(Reader):
     def claims(self, entry: Entry, headers: HeaderReader) -> bool:
         rule = rule_for(entry.name)
-        if rule.role == "unknown":  # this read also tells an unreadable file from a strange one
+        if rule.role == "unknown":  # this read also raises if the file is unreadable
             return headers.reader(entry)(0, 4) in _MAGICS
         return rule.drivers == ("netCDF",) or entry.path.lower().endswith(".nc")
 
@@ -32,7 +32,7 @@ class NetCdfReader(Reader):
     def open_header(
         self, entry: Entry, headers: HeaderReader, siblings: Siblings, variable: str
     ) -> Iterator[Header]:
-        with headers.local_path(entry) as path:  # its library hangs on a virtual file
+        with headers.local_path(entry) as path:  # libnetcdf hangs on a virtual file
             with gdal.opened(path, ["netCDF"]) as dataset, Path(path).open("rb") as file:
                 require_length(entry, _classic_length(file))
                 if not dataset.subdatasets:
@@ -58,7 +58,10 @@ def _choose_variable(entry: Entry, subdatasets: list[str], pattern: str) -> str:
 
 
 def _classic_length(file: BinaryIO) -> int:
-    """Where its variables end. The library reads zeros past the end of a classic file."""
+    """Return the offset at which a classic NetCDF file's variables end, or 0 for other formats.
+
+    The length must be checked because libnetcdf reads zeros past the end of a classic file.
+    """
     if (magic := file.read(4)) not in _MAGICS[:3]:
         return 0
     wide = 8 if magic[3] == 5 else 4
@@ -78,7 +81,7 @@ def _classic_length(file: BinaryIO) -> int:
             skip(number())
             skip(_TYPE_BYTES[number(4)] * number())
 
-    number()  # of records: the first is the one that is read
+    number()  # skip the record count, since only the first record is read
     lengths = []
     for _ in items():
         skip(number())

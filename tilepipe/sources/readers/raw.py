@@ -1,4 +1,4 @@
-"""Bare arrays of numbers beside a header: GridFloat, BIL and ENVI."""
+"""Read raw binary arrays that have a separate header file: GridFloat, BIL and ENVI."""
 
 import re
 
@@ -15,7 +15,7 @@ class RawReader(Reader):
     drivers = RAW_DRIVERS
 
     def check(self, header: Header, headers: HeaderReader) -> None:
-        """GDAL may read zeros past the end of a file that is cut short."""
+        """Raise if the file is truncated, since GDAL may read zeros past its end."""
         dataset, text = header.dataset, headers.text(header.files, ".hdr")
         skip = re.search(r"(?:skipbytes|header offset)[\s=]+(\d+)", text, re.IGNORECASE)
         cells = dataset.width * dataset.height * dataset.count
@@ -23,7 +23,7 @@ class RawReader(Reader):
         require_length(header.files[0], length + (int(skip[1]) if skip else 0))
 
     def needs_sidecar(self, name: str) -> bool:
-        """GDAL would parse a CRS that nobody asks it for, at 30 ms for each new thread."""
+        """Return False for a .prj, which GDAL would parse needlessly, at 30 ms per new thread."""
         return not name.lower().endswith(".prj")
 
     def can_map(self, raster: Raster) -> bool:

@@ -1,4 +1,4 @@
-"""Formats that can only be read from their start, or column by column. Each is decoded once."""
+"""Read formats that are stored sequentially or by column, by converting each to a TIFF once."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,6 +42,7 @@ class SequentialReader(Reader):
         decoded.replace(path)
 
     def strips(self, raster: Raster, path: Path, dataset: DatasetReader) -> Strips:
+        """Yield the raster's stored values in strips of whole rows, each with its window."""
         rows = max(_STRIP_PIXELS // dataset.width, 1)
         for top in range(0, dataset.height, rows):
             strip = Window(0, top, dataset.width, min(rows, dataset.height - top))

@@ -1,4 +1,4 @@
-"""ASCII grids and XYZ files. GDAL reads what they garble or omit as 0, so they are checked."""
+"""Read and check ASCII grids and XYZ files, whose malformed or missing values GDAL reads as 0."""
 
 import re
 import threading
@@ -22,7 +22,7 @@ _KEYWORD = re.compile(rb"\s*(?!nan|null|inf)[a-z_]+\s+\S+\s*$", re.IGNORECASE)
 _NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _VOID = re.compile(rb"[-+]?(nan(\(ind\))?|inf|1\.#(qnan|ind|inf)0*)|null", re.IGNORECASE)
 _PLAIN = b"0123456789.-+ \t\r\n"
-# Three numbers, apart by commas or with commas for decimal points.
+# This matches three numbers. Commas may be the separators or the decimal points.
 _POINT = re.compile(
     rb"([-+]?\.?\d[-+.,\deE]*+([\s;]++|$)){3}|([-+]?\.?\d[-+.\deE]*+\s*+(,\s*+|$)){3}"
 )
@@ -46,7 +46,7 @@ class XyzReader(SequentialReader):
         "After at most one line of titles, each must be plain numbers x y z, on a regular grid. "
         "Sort its points into rows (`sort -k2,2n -k1,1n`) if some are missing."
     )
-    _one_at_a_time = threading.Lock()  # GDAL keeps one file's points for all threads
+    _one_at_a_time = threading.Lock()  # GDAL's cache of points is shared by all threads
 
     def claims(self, entry: Entry, headers: HeaderReader) -> bool:
         return entry.path.lower().endswith(XYZ_SUFFIXES)
@@ -55,7 +55,7 @@ class XyzReader(SequentialReader):
         headers.has_scanned = True  # GDAL has read every line to find the grid
 
     def nodata(self, dataset: DatasetReader) -> None:
-        """What the driver calls nodata is its own filling of gaps, which `strips` makes void."""
+        """Return None. The driver's nodata is only its fill for gaps, which `strips` makes void."""
 
     def decode(self, raster: Raster, path: Path) -> None:
         with self._one_at_a_time:
@@ -68,7 +68,10 @@ class XyzReader(SequentialReader):
 
 
 def _asc_voids(raster: Raster, path: Path) -> NDArray[np.int64]:
-    """The cells spelled as not a number, in order. There must be one value for each cell."""
+    """Return the sorted flat indices of the cells that are written as NaN, null or infinity.
+
+    Raise if a value is malformed, or unless there is exactly one value for each cell.
+    """
     count, voids = 0, array("q")
     with path.open(encoding="latin-1") as file:
         for number, text in enumerate(file, 1):
@@ -90,7 +93,10 @@ def _asc_voids(raster: Raster, path: Path) -> NDArray[np.int64]:
 
 
 def _void_missing_points(raster: Raster, path: Path, values: Heights, fill: float | None) -> None:
-    """An XYZ file may leave points out. GDAL does not always notice, and they become 0."""
+    """Set the cells that an XYZ file omits to NaN, or raise if they cannot be identified.
+
+    GDAL does not always notice missing points, and then reads them as 0.
+    """
     points = 0
     with path.open(encoding="latin-1") as file:
         for number, text in enumerate(file, 1):

@@ -1,4 +1,4 @@
-"""GDAL's virtual raster, and the files that it draws on."""
+"""Read GDAL's virtual rasters (VRT), and find the files that they reference."""
 
 import posixpath
 from contextlib import AbstractContextManager
@@ -18,7 +18,9 @@ _SAMPLE_BYTES = {"Byte": 1, "Int8": 1, "Int16": 2, "UInt16": 2, "Float64": 8}
 
 
 class Vrt(NamedTuple):
-    needs: dict[str, int]  # by path, the bytes that it reads raw from each file, or 0
+    """A `Vrt` says which files a VRT references, and whether it resamples them."""
+
+    needs: dict[str, int]  # by path, the length that a raw band needs its file to have, or 0
     resamples: bool
 
 
@@ -41,7 +43,10 @@ class VrtReader(Reader):
 def _drawn_on(
     entry: Entry, headers: HeaderReader, siblings: Siblings, depth: int = 0
 ) -> list[Entry]:
-    """List a VRT's files and their sidecars. GDAL would miss one only when it came to read it."""
+    """Return the files that a VRT references, with their sidecars, and raise if one is missing.
+
+    GDAL would not notice a missing file until it came to read it.
+    """
     if depth > _MAX_DEPTH:
         raise damaged(entry, f"it draws on itself, or on VRTs over {_MAX_DEPTH} deep")
     needs, resamples = parse(entry, headers.whole(entry))
