@@ -13,7 +13,7 @@ def tile_ids(zoom: int, cols: ArrayLike, rows: ArrayLike) -> Integers:
     for bit in reversed(range(zoom)):
         east, south = x >> bit & 1, y >> bit & 1
         ids += (3 * east ^ south) << 2 * bit
-        x, y = _turned(x, y, east, south, 1 << bit)
+        x, y = _rotated(x, y, east, south, 1 << bit)
     return ids
 
 
@@ -34,7 +34,7 @@ def _first_id(zoom: int) -> int:
     return ((1 << 2 * zoom) - 1) // 3
 
 
-def _turned(
+def _rotated(
     x: Integers, y: Integers, east: Integers, south: Integers, side: int
 ) -> tuple[Integers, Integers]:
     """Rotate or mirror coordinates within their quadrant, for the curve's next finer level."""

@@ -20,7 +20,7 @@ _ZIP_PACKINGS: dict[int, Packing] = {0: "stored", 8: "deflate", 9: "deflate64", 
 
 
 def members(archive: Entry, read_at: ReadAt) -> list[Member]:
-    listing = _in_tar if archive.path.lower().endswith(".tar") else _in_zip
+    listing = _tar_members if archive.path.lower().endswith(".tar") else _zip_members
     found = list(islice(listing(archive, read_at), MAX_MEMBERS + 1))
     if len(found) > MAX_MEMBERS:
         raise too_many(archive)
@@ -35,7 +35,7 @@ def too_many(archive: Entry) -> TilepipeError:
     )
 
 
-def _in_zip(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
+def _zip_members(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
     def read_directory(offset: int, size: int) -> bytes:
         if size > _MAX_DIRECTORY_BYTES:
             raise too_many(archive)
@@ -54,27 +54,27 @@ def _in_zip(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
     for info in listing:
         if not (name := info.filename.replace("\\", "/")).endswith("/"):
             packing = _ZIP_PACKINGS.get(info.compress_type, "other")
-            place = info.header_offset, info.compress_size
-            yield Member(archive, _tidy(name), info.file_size, *place, packing, info.CRC)
+            extent = info.header_offset, info.compress_size
+            yield Member(archive, _normalized(name), info.file_size, *extent, packing, info.CRC)
 
 
-def _in_tar(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
+def _tar_members(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
     file = SeekableFile(read_at, archive.size)
-    places: dict[str, tuple[int, int]] = {}
+    extents: dict[str, tuple[int, int]] = {}
     try:
         with tarfile.open(fileobj=file, mode="r:", errors="replace") as tar:
             for info in tar:
                 if info.issparse():
                     raise TilepipeError(f"{archive}: {info.name} is stored sparse. Untar it first.")
-                name = _tidy(info.name)
+                name = _normalized(info.name)
                 if info.isfile():
-                    places[name] = info.offset_data, info.size
+                    extents[name] = info.offset_data, info.size
                 elif info.islnk() or info.issym():  # a link is empty unless its target came earlier
                     folder = posixpath.dirname(name) if info.issym() else ""
-                    places[name] = places.get(_tidy(f"{folder}/{info.linkname}"), (0, 0))
+                    extents[name] = extents.get(_normalized(f"{folder}/{info.linkname}"), (0, 0))
                 else:
                     continue
-                yield Member(archive, name, places[name][1], *places[name], "slice")
+                yield Member(archive, name, extents[name][1], *extents[name], "slice")
             # tarfile treats a damaged or missing header as the end of the archive.
             if read_at(tar.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError
@@ -82,5 +82,5 @@ def _in_tar(archive: Entry, read_at: ReadAt) -> Iterator[Member]:
         raise damaged(archive, "it is not a tar, or is cut short") from error
 
 
-def _tidy(name: str) -> str:
+def _normalized(name: str) -> str:
     return posixpath.normpath(f"/{name.lstrip('/')}").lstrip("/")

@@ -65,12 +65,12 @@ def _key(entry: Entry) -> str:
 
 
 def extract(
-    entry: Entry, path: Path, scratch: Scratch, tell: OnWritten | None = None, cores: int = 1
+    entry: Entry, path: Path, scratch: Scratch, progress: OnWritten | None = None, cores: int = 1
 ) -> None:
     """Write an entry's unpacked bytes to `path`, reusing a copy in scratch if there is one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not scratch.move_out(_key(entry), "it", path):  # planning may have had to fetch it
-        _write(_stream(entry, scratch, cores), path, entry.size, tell)
+        _write(_stream(entry, scratch, cores), path, entry.size, progress)
 
 
 def _stream(entry: Entry, scratch: Scratch, cores: int = 1) -> Iterator[Block]:
@@ -83,7 +83,7 @@ def _stream(entry: Entry, scratch: Scratch, cores: int = 1) -> Iterator[Block]:
 
 
 def _write(
-    stream: Iterator[Block], path: Path, size: int = 0, tell: OnWritten | None = None
+    stream: Iterator[Block], path: Path, size: int = 0, progress: OnWritten | None = None
 ) -> None:
     """Write a stream to `path`, reporting progress to the callback if there is one.
 
@@ -93,16 +93,16 @@ def _write(
 
         def write(block: Block) -> None:
             file.write(block)
-            if tell:
+            if progress:
                 file.flush()
-                tell(file.tell())
+                progress(file.tell())
 
-        if tell:
+        if progress:
             file.truncate(size)
         written: Future[Any] = writer.submit(int)
         for block in stream:  # each is written while the next inflates
             written.result()
             written = writer.submit(write, block)
         written.result()
-        if file.tell() < size and tell:  # or the missing bytes would be read as zeros
+        if file.tell() < size and progress:  # or the missing bytes would be read as zeros
             file.truncate()

@@ -63,7 +63,7 @@ class HttpStore(Store):
             return b"".join(self.download(url, version))[start:]
         with self._get(url, f"{start}-{end - 1}") as response:
             if response.status_code != 206 or self._stat(url, response)[1:] != (version, True):
-                raise source_changed(_shown(url))
+                raise source_changed(_redacted(url))
             return response.content
 
     def download(self, url: str, version: str) -> Iterator[bytes]:
@@ -73,10 +73,10 @@ class HttpStore(Store):
                 size += len(block)
                 yield block
             if version and _version(size, url, response) != version:
-                raise source_changed(_shown(url))
+                raise source_changed(_redacted(url))
 
     def contents(self, url: str, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
-        raise TilepipeError(f"{_shown(url)}: a web server lists nothing.") from PermissionError()
+        raise TilepipeError(f"{_redacted(url)}: a web server lists nothing.") from PermissionError()
 
     def _stat(self, url: str, response: Response) -> Stat:
         has_ranges = response.status_code == 206
@@ -92,19 +92,19 @@ class HttpStore(Store):
 
     @contextmanager
     def _get(
-        self, url: str, part: str | None, tolerated: tuple[int, ...] = ()
+        self, url: str, byte_range: str | None, tolerated: tuple[int, ...] = ()
     ) -> Iterator[Response]:
         from urllib3.exceptions import HTTPError
 
-        headers = self._headers | ({"Range": f"bytes={part}"} if part else {})
+        headers = self._headers | ({"Range": f"bytes={byte_range}"} if byte_range else {})
         try:
             with self._session.get(url, headers=headers, stream=True, timeout=_TIMEOUT) as it:
                 if not (it.ok or it.status_code in tolerated):
-                    raise _refusal(url, it)
+                    raise _status_error(url, it)
                 it.raw.headers.discard("Content-Encoding")  # see _body for why
                 yield it
         except (OSError, HTTPError) as error:
-            raise _unreachable(url, error) from None
+            raise _connection_error(url, error) from None
 
 
 def _body(response: Response) -> Iterator[bytes]:
@@ -117,11 +117,11 @@ def _version(size: int, url: str, response: Response) -> str:
     return f"{size}-{stamp}" if stamp else f"{size}{UNSTAMPED}{fingerprint(url.partition('?')[2])}"
 
 
-def _shown(url: str) -> str:
+def _redacted(url: str) -> str:
     return url.partition("?")[0]
 
 
-def _unreachable(url: str, error: BaseException) -> TilepipeError:
+def _connection_error(url: str, error: BaseException) -> TilepipeError:
     while earlier := error.__cause__ or error.__context__:
         error = earlier
     cause = getattr(error, "strerror", None) or type(error).__name__
@@ -129,14 +129,14 @@ def _unreachable(url: str, error: BaseException) -> TilepipeError:
     if untrusted := getattr(error, "verify_message", None):
         cause = f"its server's certificate is not trusted ({untrusted.rstrip('.')})"
         remedy = "If you trust its issuer, set REQUESTS_CA_BUNDLE to that issuer's certificate."
-    return TilepipeError(f"{_shown(url)}: cannot read it: {cause}. {remedy}")
+    return TilepipeError(f"{_redacted(url)}: cannot read it: {cause}. {remedy}")
 
 
-def _refusal(url: str, response: Response) -> TilepipeError:
+def _status_error(url: str, response: Response) -> TilepipeError:
     remedy = "Run the same command again later."
     if response.status_code in _DENIED:
         remedy = "Check that the link has not expired, and any login in ~/.netrc."
     elif response.status_code < 500 and response.status_code != 429:
         remedy = "Check the address: on the web it must name one file, not a folder or a pattern."
     status = f"{response.status_code} {response.reason}"
-    return TilepipeError(f"{_shown(url)}: the server answers {status}. {remedy}")
+    return TilepipeError(f"{_redacted(url)}: the server answers {status}. {remedy}")

@@ -27,15 +27,15 @@ Segment = Sequence[Bytes]
 SEGMENT = 8 << 20  # compressed bytes
 MAX_OUT = 30 << 20  # inflated bytes in one buffer; malloc reuses buffers up to this size
 _WINDOW = 1 << 15
-_SEARCH_STEP, _SEARCH_REACH = 1 << 17, 2 << 20
+_SEARCH_STEP, _SEARCH_LIMIT = 1 << 17, 2 << 20
 # Match a non-final dynamic Huffman block with over 16 distances and 11 code lengths, as is usual.
 _HEAD_MASK, _HEAD = 0x11007, 0x11004
-_TRIAL = 2048  # bytes that must inflate after a header
-_COMPARED = 1 << 19  # bytes at a time
+_TRIAL_BYTES = 2048  # bytes that must inflate after a header
+_COMPARE_STEP = 1 << 19  # bytes at a time
 
-_PLACES = np.arange(_WINDOW)
-_LOW = _PLACES.astype(np.uint8)
-_HIGH = _LOW ^ ((_PLACES >> 8) + 1).astype(np.uint8)  # nowhere equal to _LOW
+_OFFSETS = np.arange(_WINDOW)
+_LOW = _OFFSETS.astype(np.uint8)
+_HIGH = _LOW ^ ((_OFFSETS >> 8) + 1).astype(np.uint8)  # nowhere equal to _LOW
 # This maps four 3-bit code lengths to the share of the code space that they use, in 128ths.
 _CODE_SPACE = np.array([0, 64, 32, 16, 8, 4, 2, 1], np.uint16)[
     np.arange(4096)[:, None] >> [0, 3, 6, 9] & 7
@@ -50,8 +50,8 @@ def _stored(content: bytes, *, last: bool) -> Bytes:
 
 
 # This marker inflates intact only if the data before it ends at a block boundary.
-_PROOF = b"tilepipe"
-_PROVING_END, _END = _stored(_PROOF, last=True), _stored(b"", last=True)
+_MARKER = b"tilepipe"
+_MARKER_BLOCK, _END_BLOCK = _stored(_MARKER, last=True), _stored(b"", last=True)
 
 
 class _Draft(NamedTuple):
@@ -62,8 +62,8 @@ class _Draft(NamedTuple):
 
     def filled(self, window: bytes) -> Bytes:
         known = np.frombuffer(window, np.uint8)
-        for here, there in self.blanks:
-            self.data[here] = known.take(there)
+        for in_data, in_window in self.blanks:
+            self.data[in_data] = known.take(in_window)
         return self.data
 
 
@@ -89,7 +89,7 @@ def inflate(packed: Iterable[bytes], cores: int) -> Iterator[memoryview]:
             if data is None and not _ends_a_block(segment):
                 break
             ahead.popleft()
-            for piece in _streamed(window, [*segment, _END]) if data is None else [data.data]:
+            for piece in _streamed(window, [*segment, _END_BLOCK]) if data is None else [data.data]:
                 window = (window + piece[-_WINDOW:])[-_WINDOW:]
                 yield piece
     yield from _streamed(window, chain(*(segment for segment, _ in ahead), segments.rest()))
@@ -122,7 +122,7 @@ class _Segments:
 
 def _block_start(packed: Bytes) -> int | None:
     """Return the first offset at which a block seems to start (RFC 1951, 3.2.7), or None."""
-    end = min(len(packed) - _TRIAL, _SEARCH_REACH)
+    end = min(len(packed) - _TRIAL_BYTES, _SEARCH_LIMIT)
     for first in range(0, end, _SEARCH_STEP):
         words = np.ndarray((end + 2,), "<u8", packed, strides=(1,))  # a word at each byte
         heads = words[first : min(first + _SEARCH_STEP, end)].astype(np.uint32)
@@ -133,7 +133,7 @@ def _block_start(packed: Bytes) -> int | None:
         for start in at[is_complete].tolist():
             with suppress(zlib.error):  # stricter with headers than the fast libraries are
                 trial = zlib.decompressobj(-15, bytes(_WINDOW))
-                if trial.decompress(packed[start : start + _TRIAL].data, _WINDOW):
+                if trial.decompress(packed[start : start + _TRIAL_BYTES].data, _WINDOW):
                     return int(start)
     return None
 
@@ -146,13 +146,13 @@ def _inflated(window: bytes, segment: Segment) -> Bytes | None:
     """
     from imagecodecs import DeflateError, deflate_decode
 
-    stream = np.concatenate([_stored(window, last=False), *segment, _PROVING_END])
+    stream = np.concatenate([_stored(window, last=False), *segment, _MARKER_BLOCK])
     try:
         out = deflate_decode(stream.data, raw=True, out=np.empty(MAX_OUT, np.uint8).data)  # type: ignore[arg-type]
     except DeflateError:
         return None
     data = np.frombuffer(out, np.uint8)[_WINDOW:]
-    return data[: -len(_PROOF)] if data[-len(_PROOF) :].tobytes() == _PROOF else None
+    return data[: -len(_MARKER)] if data[-len(_MARKER) :].tobytes() == _MARKER else None
 
 
 def _drafted(segment: Segment) -> _Draft | None:
@@ -160,7 +160,7 @@ def _drafted(segment: Segment) -> _Draft | None:
     if (data := _inflated(_LOW.tobytes(), segment)) is None:
         return None
     draft, done, last_blank = _Draft(data, []), 0, -1
-    for piece in _streamed(_HIGH.tobytes(), [*segment, _END], _COMPARED):
+    for piece in _streamed(_HIGH.tobytes(), [*segment, _END_BLOCK], _COMPARE_STEP):
         low, high = data[done : done + len(piece)], np.frombuffer(piece, np.uint8)
         if (at := np.flatnonzero(low != high)).size:
             lows = low[at]
@@ -175,10 +175,10 @@ def _drafted(segment: Segment) -> _Draft | None:
 def _ends_a_block(segment: Segment) -> bool:
     tail = b""
     with suppress(IsalError):  # type: ignore[arg-type]
-        for piece in _streamed(bytes(_WINDOW), [*segment, _PROVING_END]):
-            tail = (tail + piece[-2 * len(_PROOF) :])[-len(_PROVING_END) :]
+        for piece in _streamed(bytes(_WINDOW), [*segment, _MARKER_BLOCK]):
+            tail = (tail + piece[-2 * len(_MARKER) :])[-len(_MARKER_BLOCK) :]
         # If the cut is inside a stored block, the marker's own header is output too.
-        return tail.endswith(_PROOF) and tail != _PROVING_END.tobytes()
+        return tail.endswith(_MARKER) and tail != _MARKER_BLOCK.tobytes()
     return False
 
 

@@ -40,27 +40,27 @@ class LocalStore(WritableStore):
         prefix: str,
         recursive: bool,
         scans: FolderScans,
-        above: tuple[str, ...] = (),
+        ancestors: tuple[str, ...] = (),
     ) -> Contents:
         """List a folder, following links and matching `prefix` case-insensitively.
 
         A recursive listing skips hidden folders and link loops.
         """
         if url not in scans:
-            scans[url] = sorted(os.scandir(url) if self.is_folder(url) else (), key=_folded)
+            scans[url] = sorted(os.scandir(url) if self.is_folder(url) else (), key=_lower_name)
         files, folders = {}, []
-        for child in starting_with(scans[url], prefix, _folded):
+        for child in starting_with(scans[url], prefix, _lower_name):
             if child.is_dir():
                 folders.append(child.name)
             elif (stat := self.stat(child.path)) or child.is_symlink():
                 files[child.name] = stat or DANGLING_LINK
         if not recursive:
             return Contents(files, folders)
-        above = (*above, self.resolve(url))
+        ancestors = (*ancestors, self.resolve(url))
         for name in folders:
-            is_loop = self.resolve(folder := f"{url.rstrip('/')}/{name}") in above
+            is_loop = self.resolve(folder := f"{url.rstrip('/')}/{name}") in ancestors
             if not (is_loop or name.startswith(".")):
-                below = self.contents(folder, "", recursive, scans, above).files
+                below = self.contents(folder, "", recursive, scans, ancestors).files
                 files |= {f"{name}/{path}": stat for path, stat in below.items()}
         return Contents(files, [])
 
@@ -107,11 +107,11 @@ class LocalStore(WritableStore):
         return "Check the path and its permissions."
 
 
-def starting_with(ordered: list[_T], prefix: str, folded: Callable[[_T], str]) -> list[_T]:
-    """Return the items that start with `prefix`, ignoring case, from a list sorted by `folded`."""
-    first = bisect_left(ordered, prefix.lower(), key=folded)
-    return ordered[first : bisect_left(ordered, prefix.lower() + "\U0010ffff", key=folded)]
+def starting_with(ordered: list[_T], prefix: str, key: Callable[[_T], str]) -> list[_T]:
+    """Return the items that start with `prefix`, ignoring case, from a list sorted by `key`."""
+    first = bisect_left(ordered, prefix.lower(), key=key)
+    return ordered[first : bisect_left(ordered, prefix.lower() + "\U0010ffff", key=key)]
 
 
-def _folded(child: os.DirEntry[str]) -> str:
+def _lower_name(child: os.DirEntry[str]) -> str:
     return child.name.lower()

@@ -19,7 +19,7 @@ from tilepipe.io.store import Contents, FolderScans, Stat, Store, WritableStore
 
 # These options may be sent in tasks. All others are treated as secrets.
 _PUBLIC_OPTIONS = {"anon", "endpoint_url", "requester_pays", "use_ssl"}
-_PUBLIC_WITHIN = {
+_PUBLIC_NESTED = {
     "client_kwargs": {"endpoint_url", "region_name", "use_ssl", "verify"},
     "config_kwargs": {"connect_timeout", "read_timeout", "region_name", "retries", "s3"}
     | {"request_checksum_calculation", "response_checksum_validation", "signature_version"},
@@ -46,10 +46,10 @@ class Location:
         """Build a location, putting secret options in `keyring` and splitting off any query."""
         options = dict(storage_options or {})
         public = {key: options[key] for key in options.keys() & _PUBLIC_OPTIONS}
-        for key in options.keys() & _PUBLIC_WITHIN:
-            if not isinstance(within := options[key], dict):
+        for key in options.keys() & _PUBLIC_NESTED:
+            if not isinstance(nested := options[key], dict):
                 raise TilepipeError(f"{url}: `storage_options.{key}` must hold keys and values.")
-            public[key] = {name: within[name] for name in within.keys() & _PUBLIC_WITHIN[key]}
+            public[key] = {name: nested[name] for name in nested.keys() & _PUBLIC_NESTED[key]}
         token = ""
         if public != options:
             known = (token for token, held in keyring.items() if held == options)

@@ -25,7 +25,7 @@ class Scratch:
         with self._explained():
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
             with locked(self._root):
-                self._sweep()
+                self._remove_ended_runs()
                 self._folder.mkdir(exist_ok=True)
                 self._in_use.enter_context(locked(self._folder, shared=True))
                 if not (marker := self._folder / "identity").exists():
@@ -40,7 +40,7 @@ class Scratch:
     def close(self) -> None:
         self._in_use.close()
         with suppress(OSError), locked(self._root):
-            self._sweep()
+            self._remove_ended_runs()
 
     @contextmanager
     def holding(self, key: str, size: int, fill: Callable[[Path], None]) -> Iterator[Path]:
@@ -75,12 +75,12 @@ class Scratch:
         except BlockingIOError:
             return not self.has(key)
 
-    def is_among_first(self, topic: str, key: str, most: int) -> bool:
-        """Record `key`, and return whether it is among this machine's first `most` for `topic`."""
+    def is_among_first(self, topic: str, key: str, limit: int) -> bool:
+        """Record `key`, and return whether it is among this machine's first `limit` for `topic`."""
         path = self._folder / f"{topic}.first"
         with self._explained(), locked(self._folder / f"{topic}.lock"):
             keys = path.read_text().split() if path.exists() else []
-            if key not in keys and len(keys) < most:
+            if key not in keys and len(keys) < limit:
                 path.write_text(" ".join(keys := [*keys, key]))
         return key in keys
 
@@ -114,22 +114,22 @@ class Scratch:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _make_room(self, size: int) -> None:
-        def tight() -> bool:
+        def is_low_on_space() -> bool:
             disk = shutil.disk_usage(self._folder)
             return disk.free - size < min(disk.total * _FREE_SHARE, 8 * size)
 
-        if not tight():
+        if not is_low_on_space():
             return
-        ages = {}
+        last_used = {}
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):
                 if path.is_dir() and not path.suffix:
-                    ages[path.name] = path.stat().st_mtime
-        for key in sorted(ages, key=ages.__getitem__):
-            if tight():
+                    last_used[path.name] = path.stat().st_mtime
+        for key in sorted(last_used, key=last_used.__getitem__):
+            if is_low_on_space():
                 self.release([key])
 
-    def _sweep(self) -> None:
+    def _remove_ended_runs(self) -> None:
         """Remove the folders of runs that have ended, including those that crashed."""
         for folder in self._root.iterdir():
             with suppress(BlockingIOError), locked(folder, wait=False):

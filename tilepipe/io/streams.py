@@ -23,7 +23,7 @@ BULK = 16 << 20  # bytes per step; steps are large because each one waits for th
 _PAGE = 16 << 10
 _PAGES_KEPT = 512
 _MAX_PAGES_AHEAD = 64
-_SMALL = 128 << 10  # bytes; a member up to this size is read whole for its header
+_SMALL_BYTES = 128 << 10  # bytes; a member up to this size is read whole for its header
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LOCAL_HEADER_ROOM = 1024  # for the name and extra fields, so that one read usually serves
 _DEFLATE64_STEP = 8 << 10  # its inflater has no output limit, so it is fed little at a time
@@ -36,7 +36,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 }
 # Deflate shrinks constant data 1,030 times. A ratio above this limit means a decompression bomb.
 _MAX_EXPANSION = 5000
-_HARMLESS_BYTES = 1 << 30
+_MIN_BOMB_BYTES = 1 << 30
 
 
 def damaged(entry: Entry, cause: str) -> TilepipeError:
@@ -52,7 +52,7 @@ def require_length(entry: Entry, needed: int) -> None:
 
 def refuse_bomb(entry: Entry, size: int) -> None:
     """Raise if `size`, the bytes that `entry` unpacks to, suggests a decompression bomb."""
-    if size > max(_HARMLESS_BYTES, _MAX_EXPANSION * entry.outermost.size):
+    if size > max(_MIN_BOMB_BYTES, _MAX_EXPANSION * entry.outermost.size):
         raise TilepipeError(
             f"{entry}: it unpacks to over {_MAX_EXPANSION:,} times the size of its download, "
             "which is the limit. If you trust it, unpack it yourself."
@@ -91,7 +91,7 @@ def paged(read_at: ReadAt) -> ReadAt:
         return pages[number]
 
     def read(offset: int, size: int) -> bytes:
-        if size > _SMALL:
+        if size > _SMALL_BYTES:
             return read_at(offset, size)
         numbers = range(offset // _PAGE, (offset + size - 1) // _PAGE + 1)
         with lock:
@@ -117,7 +117,7 @@ def unpacked(member: Member, archive: ReadAt, step: int = BULK, cores: int = 1) 
         if member.packing == "slice":
             yield from blocks(archive, member.start, member.size, step)
         elif member.is_lone:
-            yield from _streams(member, blocks(archive, 0, member.packed_size, step), step)
+            yield from _multistream(member, blocks(archive, 0, member.packed_size, step), step)
         else:
             packed = _packed(member, archive, step)
             yield from _checked(member, _unzipped(member, packed, step, cores))
@@ -141,7 +141,7 @@ def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
 def _unzipped(member: Member, packed: Iterable[bytes], step: int, cores: int) -> Iterator[Block]:
     if member.packing == "stored":
         yield from packed
-    elif member.packing == "deflate" and cores > 1 and _is_worth_cutting(member):
+    elif member.packing == "deflate" and cores > 1 and _suits_parallel_inflate(member):
         yield from inflate(packed, cores)
     elif member.packing == "deflate64":
         from inflate64 import Inflater
@@ -154,14 +154,14 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int, cores: int) ->
         decompressor = _DECOMPRESSORS[member.packing]()
         for block in packed:
             if not decompressor.eof:
-                yield from _drained(decompressor, block, step)
+                yield from _decompress_block(decompressor, block, step)
     else:
         raise TilepipeError(
             f"{member}: it is packed with neither Deflate, Deflate64 nor bzip2. Unzip it first."
         )
 
 
-def _is_worth_cutting(member: Member) -> bool:
+def _suits_parallel_inflate(member: Member) -> bool:
     """Return whether a member is worth inflating in parallel.
 
     It is not if it is small or barely compressed, or if its inflated segments would be too large.
@@ -170,14 +170,14 @@ def _is_worth_cutting(member: Member) -> bool:
     return shrinks and member.packed_size > 2 * SEGMENT
 
 
-def _streams(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
+def _multistream(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
     """Decompress a .gz, .bz2 or .xz file, which may be several self-checking streams in a row."""
     decompressor, size = _DECOMPRESSORS[member.packing](), 0
     for block in packed:
         while block := block.lstrip(b"\0") if decompressor.eof else block:
             if decompressor.eof:
                 decompressor = _DECOMPRESSORS[member.packing]()
-            for piece in _drained(decompressor, block, step):
+            for piece in _decompress_block(decompressor, block, step):
                 refuse_bomb(member, size := size + len(piece))
                 yield piece
             block = decompressor.unused_data if decompressor.eof else b""
@@ -203,31 +203,31 @@ def _header_length(member: Member, head: bytes) -> int:
     return int(_LOCAL_HEADER.size + name + extra)
 
 
-def _drained(decompressor: Any, block: bytes, step: int) -> Iterator[bytes]:
+def _decompress_block(decompressor: Any, block: bytes, step: int) -> Iterator[bytes]:
     yield decompressor.decompress(block, 2 * step)
     while not (decompressor.needs_input or decompressor.eof):
         yield decompressor.decompress(b"", 2 * step)
 
 
-def head_reader(member: Member, archive: ReadAt, reach: int, beyond: ReadAt) -> ReadAt:
+def head_reader(member: Member, archive: ReadAt, limit: int, fallback: ReadAt) -> ReadAt:
     """Return a reader that unpacks only as much of a member as each read needs.
 
-    Reads that go past the first `reach` bytes are passed to `beyond`. A tar member, or a large
+    Reads that go past the first `limit` bytes are passed to `fallback`. A tar member, or a large
     uncompressed zip member, is read in place.
     """
     if member.packing == "slice":
         return sliced(archive, member.start, member.size)
-    if member.packing == "stored" and member.size > _SMALL:
+    if member.packing == "stored" and member.size > _SMALL_BYTES:
         skip = cache(lambda: _header_length(member, archive(member.start, _LOCAL_HEADER.size)))
         return lambda *part: sliced(archive, member.start + skip(), member.size)(*part)
     stream, head = unpacked(member, archive, _PAGE // 2), bytearray()
 
     def read_at(offset: int, size: int) -> bytes:
         end = min(offset + size, member.size)
-        if end > max(reach, offset):
-            return beyond(offset, size)
+        if end > max(limit, offset):
+            return fallback(offset, size)
         # A small member is read to its end, so that its CRC is checked.
-        while offset < end and (len(head) < end or member.size <= _SMALL):
+        while offset < end and (len(head) < end or member.size <= _SMALL_BYTES):
             if (block := next(stream, None)) is None:
                 break
             head.extend(block)

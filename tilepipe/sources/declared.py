@@ -54,8 +54,8 @@ def vertical_part(text: str) -> tuple[str | None, str | None]:
 @lru_cache(maxsize=256)
 def vertical_unit(text: str) -> str | None:
     """Return the height unit of a vertical, compound or 3D CRS, or None if it has no known one."""
-    upright = [axis for axis in CRS(text).axis_info if axis.direction in ("up", "down")]
-    return _unit_of(upright[0].unit_conversion_factor) if upright else None
+    vertical = [axis for axis in CRS(text).axis_info if axis.direction in ("up", "down")]
+    return _unit_of(vertical[0].unit_conversion_factor) if vertical else None
 
 
 def _unit_of(metres: float) -> str | None:

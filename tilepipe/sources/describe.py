@@ -48,12 +48,12 @@ def describe(
         if rule_for(entry.name).role == "elevation":
             headers.verify(entry)  # a bad CRC is the better explanation
         if "not recognized as" in (cause := gdal.cause(error)):
-            raise NotAMap(entry, _why_unknown(entry, headers), reader.remedy) from error
+            raise NotAMap(entry, _why_unrecognized(entry, headers), reader.remedy) from error
         message = f"{entry}: cannot open it as a raster: {cause}. {reader.remedy}"
         raise TilepipeError(message) from error
 
 
-def _why_unknown(entry: Entry, headers: HeaderReader) -> str:
+def _why_unrecognized(entry: Entry, headers: HeaderReader) -> str:
     head = headers.reader(entry)(0, 60)
     if not head:
         return "it is empty, or a link"
@@ -89,7 +89,7 @@ def _raster(header: Header, source: Source, headers: HeaderReader) -> Raster:
     if own_crs and not vertical_crs:  # `crs:` may have replaced only the horizontal part
         vertical_crs, units = declared.vertical_part(own_crs)
     units = source.units or _units(dataset, files, headers) or units
-    _doubt_units(entry, source, units)
+    _warn_of_unit_mismatch(entry, source, units)
     return Raster(
         files=tuple(files),
         driver=dataset.driver,
@@ -120,7 +120,7 @@ def _units(dataset: DatasetReader, files: list[Entry], headers: HeaderReader) ->
     return units
 
 
-def _doubt_units(entry: Entry, source: Source, units: str | None) -> None:
+def _warn_of_unit_mismatch(entry: Entry, source: Source, units: str | None) -> None:
     """Warn if a file's height units differ from those of the CRS that its source gives.
 
     A CRS in metres causes no warning, since it is the usual way to name a datum. One in feet is

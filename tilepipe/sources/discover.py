@@ -24,7 +24,7 @@ from tilepipe.sources.readers import vrt
 from tilepipe.sources.rules import rule_for
 
 OWN_OUTPUT = "an output of this job"  # why a file is skipped
-_PAPER_BYTES = 1 << 20  # a larger unrecognized file is probably data, not a readme
+_MAX_DOC_BYTES = 1 << 20  # a larger unrecognized file is probably data, not a readme
 
 _T = TypeVar("_T")
 
@@ -54,7 +54,7 @@ def find_rasters(
         return _Scanner(source, listing, scratch).download(name, place)
 
     try:
-        listed = [begin(it, partial(_listed, it, scans, exclude)) for it in sources]
+        listed = [begin(it, partial(_list_source, it, scans, exclude)) for it in sources]
         listings = [wait() for wait in listed]
         searches = []
         for source, listing in zip(sources, listings, strict=True):
@@ -62,14 +62,14 @@ def find_rasters(
             one = partial(search, source, listing, place)
             searches.append([begin(source, partial(one, name)) for name in listing.files])
         return [
-            _gathered(source, listing, [wait() for wait in waits])
+            _merge_results(source, listing, [wait() for wait in waits])
             for source, listing, waits in zip(sources, listings, searches, strict=True)
         ]
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _listed(source: Source, scans: FolderScans, exclude: Exclude | None) -> Listing:
+def _list_source(source: Source, scans: FolderScans, exclude: Exclude | None) -> Listing:
     listing = Listing(source, scans)
     if exclude and not listing.is_named:
         stats = {file.location: file.stat for file in listing.files.values()}
@@ -77,7 +77,7 @@ def _listed(source: Source, scans: FolderScans, exclude: Exclude | None) -> List
     return listing
 
 
-def _gathered(source: Source, listing: Listing, results: Sequence[ScanResult]) -> FoundRasters:
+def _merge_results(source: Source, listing: Listing, results: Sequence[ScanResult]) -> FoundRasters:
     """Merge one source's scan results and issue their warnings. Raise if there is no raster."""
     rasters = [raster for result in results for raster in result.rasters]
     used = {str(file) for raster in rasters for file in raster.files}
@@ -90,17 +90,17 @@ def _gathered(source: Source, listing: Listing, results: Sequence[ScanResult]) -
     notices += [
         f"{skip.file} is not used: {skip.reason}. If its heights are wanted, mend or replace it."
         for skip in skips
-        if skip.is_worrying
+        if skip.should_warn
     ]
     notices += [
         f"{skip.file} is not used: by its name it is {skip.reason}, but of no raster here. "
         "If it holds heights, list it in `sources`."
         for skip in ([] if source.member else _unmatched_masks(skips, rasters))
     ]
-    _tell_some(notices, listing)
+    _warn_limited(notices, listing)
     if not source.member and (duplicates := duplicate_coverage(rasters)):
         notice(
-            f"{listing.place}: {_some(_below(listing, duplicates))} show the same ground, and the "
+            f"{listing.place}: {_join(_names(listing, duplicates))} show the same ground, and the "
             "first wins. Choose with `member:`, or list them in the order that you want."
         )
     return FoundRasters(rasters, [(skip.file, skip.reason) for skip in skips])
@@ -172,34 +172,34 @@ class _Scanner:
                 return result
         with collect_notices() as self._result.notices:
             if named:
-                self._take_named(name, file, place)
+                self._scan_named(name, file, place)
             else:
-                self._consider(name, place, 0)
+                self._scan_entry(name, place, 0)
         if cache and (self._headers.has_scanned or not on_disk):
             cache.save(self._result)
         return self._result
 
-    def _take_named(self, name: str, file: File, place: _Container) -> None:
+    def _scan_named(self, name: str, file: File, place: _Container) -> None:
         """Add a file that the source names explicitly. It must hold heights, whatever its name."""
         entry, role = self._headers.plain(file), rule_for(name.lstrip(".")).role
         if role == "archive" or (
             role == "unknown" and self._headers.reader(entry)(0, 4) == archives.ZIP_MAGIC
         ):
-            self._open(entry, "", 1)
+            self._scan_archive(entry, "", 1)
         else:
             variable = (self._source.member or "").rpartition(":")[2]
-            self._take(entry, place, variable)
+            self._add_raster(entry, place, variable)
 
-    def _consider(self, name: str, place: _Container, depth: int) -> None:
+    def _scan_entry(self, name: str, place: _Container, depth: int) -> None:
         """Add, skip or descend into one file of a container, by the rule for its name."""
         file, rule = place.files[name], rule_for(name)
         if rule.role == "archive":
-            self._open(self._headers.plain(file), f"{place.within}{name}/", depth + 1)
+            self._scan_archive(self._headers.plain(file), f"{place.within}{name}/", depth + 1)
         elif rule.reason and not (rule.role == "layer" and self._wants_layers):
             # An unused .hdr or w001001.adf means that the rest of its raster is missing.
-            is_half = rule.role == "sidecar" and name.lower().endswith((".hdr", "w001001.adf"))
+            is_orphan = rule.role == "sidecar" and name.lower().endswith((".hdr", "w001001.adf"))
             self._skip(
-                file, rule.reason, rule.role == "unusable" or (is_half and not place.pattern)
+                file, rule.reason, rule.role == "unusable" or (is_orphan and not place.pattern)
             )
         elif not place.wants(name):
             self._skip(file, "it does not match `member:`")
@@ -208,11 +208,11 @@ class _Scanner:
         else:
             try:
                 variable = (self._source.member or "").removeprefix(place.pattern).lstrip(":")
-                self._take(self._headers.plain(file), place, variable)
+                self._add_raster(self._headers.plain(file), place, variable)
             except NotHeights as error:
                 if rule.role == "elevation" and isinstance(error, NotAMap):
                     raise
-                is_lost = file.size > _PAPER_BYTES or error.reason.startswith("it is a web page")
+                is_lost = file.size > _MAX_DOC_BYTES or error.reason.startswith("it is a web page")
                 self._skip(file, error.reason, isinstance(error, NotAMap) and is_lost)
 
     def _is_index(self, file: Entry, place: _Container) -> bool:
@@ -220,14 +220,14 @@ class _Scanner:
         needs = vrt.parse(file, self._headers.whole(file)).needs
         return bool(needs) and not any(needs.values()) and needs.keys() <= place.tiles
 
-    def _take(self, entry: Entry, place: _Container, variable: str) -> None:
+    def _add_raster(self, entry: Entry, place: _Container, variable: str) -> None:
         raster = describe(entry, self._source, self._headers, place.siblings, variable)
         self._result.rasters.append(raster)
 
-    def _skip(self, file: Entry, reason: str, is_worrying: bool = False) -> None:
-        self._result.skips.append(Skip(str(file), reason, is_worrying))
+    def _skip(self, file: Entry, reason: str, should_warn: bool = False) -> None:
+        self._result.skips.append(Skip(str(file), reason, should_warn))
 
-    def _open(self, archive: Entry, within: str, depth: int) -> None:
+    def _scan_archive(self, archive: Entry, within: str, depth: int) -> None:
         if depth > archives.MAX_DEPTH:
             raise TilepipeError(
                 f"{archive}: archives are nested more than {archives.MAX_DEPTH} deep here, "
@@ -242,7 +242,7 @@ class _Scanner:
         place = _Container(files, Index(files.values()).siblings, self._source, within)
         before = len(self._result.rasters)
         for name in files:
-            self._consider(name, place, depth)
+            self._scan_entry(name, place, depth)
 
         rasters = self._result.rasters[before:]
         if not rasters and within:
@@ -251,7 +251,7 @@ class _Scanner:
         elif len(rasters) > 1 and not self._source.member and (same := duplicate_coverage(rasters)):
             names = [str(raster).removeprefix(f"{archive}/") for raster in same]
             raise TilepipeError(
-                f"{archive}: it holds several rasters of the same ground: {_some(names)}. "
+                f"{archive}: it holds several rasters of the same ground: {_join(names)}. "
                 f"Choose with `member:`, as in `member: {names[0]!r}`."
             )
 
@@ -267,31 +267,31 @@ def _is_worth_caching(file: File, on_disk: bool) -> bool:
     return not (is_quick or name.endswith(".vrt") or http.UNSTAMPED in file.version)
 
 
-def _tell_some(notices: list[str], listing: Listing, most: int = 5) -> None:
-    for text in notices[:most]:
+def _warn_limited(notices: list[str], listing: Listing, limit: int = 5) -> None:
+    for text in notices[:limit]:
         notice(text)
-    if len(notices) > most:
+    if len(notices) > limit:
         notice(
-            f"{listing.place}: {len(notices) - most} more warnings about its files are left out."
+            f"{listing.place}: {len(notices) - limit} more warnings about its files are left out."
         )
 
 
 def _nothing_found(listing: Listing, skips: Sequence[Skip], source: Source) -> TilepipeError:
     wanted = f"that matches `member: {source.member!r}`" if source.member else "with heights"
-    names = _below(listing, [skip.file for skip in skips])
+    names = _names(listing, [skip.file for skip in skips])
     files = [f"{name} ({skip.reason})" for name, skip in zip(names, skips, strict=True)]
     return TilepipeError(
         f"{listing.place}: no raster {wanted} is among "
-        f"{_some(names if source.member else files) or 'its contents'}. "
+        f"{_join(names if source.member else files) or 'its contents'}. "
         f"Check {'the pattern' if source.member else 'that this is the right download'}."
     )
 
 
-def _below(listing: Listing, files: Sequence[object]) -> list[str]:
+def _names(listing: Listing, files: Sequence[object]) -> list[str]:
     folders = f"{listing.place}/", f"{listing.place.parent}/"
     return [str(file).removeprefix(folders[0]).removeprefix(folders[1]) for file in files]
 
 
-def _some(names: Sequence[str], most: int = 10) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+def _join(names: Sequence[str], limit: int = 10) -> str:
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

@@ -31,7 +31,7 @@ class Skip(NamedTuple):
 
     file: str
     reason: str
-    is_worrying: bool = False  # the file may hold heights that the user wants
+    should_warn: bool = False  # the file may hold heights that the user wants
 
 
 @dataclass

@@ -21,7 +21,7 @@ from tilepipe.sources.rules import XYZ_SUFFIXES, is_sidecar, rule_for
 # Given a path, this returns that file and those beside it that could be its sidecars.
 Siblings = Callable[[str], Sequence[Entry]]
 
-_HEADER_REACH = 4 << 20  # a member whose header lies deeper is unpacked to be described
+_MAX_HEADER_BYTES = 4 << 20  # a member whose header lies deeper is unpacked to be described
 _FIRST_LINES = 8 << 10
 _READERS_KEPT = 16
 _SUFFIX_PACKINGS: dict[str, Packing] = {"gz": ".gz", "tgz": ".gz", "bz2": ".bz2", "xz": ".xz"}
@@ -80,7 +80,7 @@ class HeaderReader:
         if not COMPRESSED.search(entry.path):
             return entry
         self.has_scanned = True
-        return _content(entry, self.reader(entry), self._scratch)
+        return _compressed_member(entry, self.reader(entry), self._scratch)
 
     @contextmanager
     def local_path(self, entry: Entry) -> Iterator[str]:
@@ -97,16 +97,16 @@ class HeaderReader:
         if isinstance(entry, File):
             near = paged(whole)
         else:
-            reach = 0 if entry.is_lone and is_unpacked(entry, self._scratch) else _HEADER_REACH
-            beyond = paged(self._scanning(whole))
-            near = head_reader(entry, self.reader(entry.archive), reach, beyond)
+            limit = 0 if entry.is_lone and is_unpacked(entry, self._scratch) else _MAX_HEADER_BYTES
+            fallback = paged(self._flagging_scan(whole))
+            near = head_reader(entry, self.reader(entry.archive), limit, fallback)
         if is_on_disk(entry) or not entry.path.lower().endswith(XYZ_SUFFIXES):
             return near
         # Past its first lines, GDAL reads all of an XYZ file, so copy it. The run reuses the copy.
-        far = paged(self._scanning(copy_reader(entry, self._scratch)))
+        far = paged(self._flagging_scan(copy_reader(entry, self._scratch)))
         return lambda offset, size: (near if offset + size <= _FIRST_LINES else far)(offset, size)
 
-    def _scanning(self, read_at: ReadAt) -> ReadAt:
+    def _flagging_scan(self, read_at: ReadAt) -> ReadAt:
         def read(offset: int, size: int) -> bytes:
             self.has_scanned = True
             return read_at(offset, size)
@@ -118,7 +118,7 @@ def with_ending(files: list[Entry], *endings: str) -> Entry | None:
     return next((file for file in files if file.path.lower().endswith(endings)), None)
 
 
-def _content(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
+def _compressed_member(compressed: Entry, read_at: ReadAt, scratch: Scratch) -> Member:
     """Return the content of a .gz, .bz2 or .xz file as a member.
 
     The file is unpacked to find its size, unless a gzip trailer gives one that can be trusted.

@@ -30,11 +30,11 @@ class Index:
     """An index keeps entries sorted by path, so that a file's siblings are quick to find."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._entries = sorted(entries, key=_folded)
+        self._entries = sorted(entries, key=_lower_path)
 
     def siblings(self, path: str) -> list[Entry]:
         """Return the file at `path`, and those in its folder that could be its sidecars."""
-        alike = starting_with(self._entries, sidecar_prefix(path), _folded)
+        alike = starting_with(self._entries, sidecar_prefix(path), _lower_path)
         folder = path.rpartition("/")[0]
         return [it for it in alike if it.path.rpartition("/")[0] == folder]
 
@@ -111,19 +111,19 @@ class Listing:
     def _matching(self, folder: Location, pattern: list[str]) -> list[File]:
         """Return the files that match a pattern, and all the files in folders that match it."""
         if not pattern or pattern[0] == "**":
-            below = self._below(folder)
+            below = self._list_recursive(folder)
             parts = (file.path.removeprefix(folder.url).lstrip("/").split("/") for file in below)
-            return [it for it, names in zip(below, parts, strict=True) if _fits(names, pattern)]
+            return [it for it, names in zip(below, parts, strict=True) if _matches(names, pattern)]
         first, rest = pattern[0], pattern[1:]
         start = _WILDCARD.split(first)[0].partition(".")[0]  # sidecars differ after a dot
         files, folders = self._children(folder, start)
-        wanted = [each for each in folders if _fits([each.name], [first])]
+        wanted = [each for each in folders if _matches([each.name], [first])]
         with ThreadPoolExecutor(CONCURRENT_REQUESTS if len(rest) < 2 else 1) as pool:
             deeper = list(pool.map(lambda each: self._matching(each, rest), wanted))
-        here = [file for file in files if _fits([file.location.name], pattern)]
+        here = [file for file in files if _matches([file.location.name], pattern)]
         return here + [file for each in deeper for file in each]
 
-    def _below(self, folder: Location) -> list[File]:
+    def _list_recursive(self, folder: Location) -> list[File]:
         files = _files(folder, folder.contents("", True, self._scans))
         by_folder = defaultdict(list)
         for file in files:
@@ -150,17 +150,17 @@ def _files(folder: Location, contents: Contents) -> list[File]:
     ]
 
 
-def _folded(entry: Entry) -> str:
+def _lower_path(entry: Entry) -> str:
     return entry.path.lower()
 
 
-def _fits(names: list[str], pattern: list[str]) -> bool:
+def _matches(names: list[str], pattern: list[str]) -> bool:
     """Return whether a path or a folder above it matches. A suffix is also tried in lower case."""
     if not (names and pattern):
         return not pattern
     if pattern[0] == "**":
-        return any(_fits(names[skip:], pattern[1:]) for skip in range(len(names)))
+        return any(_matches(names[skip:], pattern[1:]) for skip in range(len(names)))
     stem, dot, suffix = names[0].rpartition(".")
     spellings = {names[0], stem + dot + suffix.lower()} if dot else {names[0]}
     alike = any(each == pattern[0] or fnmatchcase(each, pattern[0]) for each in spellings)
-    return alike and _fits(names[1:], pattern[1:])
+    return alike and _matches(names[1:], pattern[1:])

@@ -37,17 +37,17 @@ def can_read_early(raster: Raster) -> bool:
 @contextmanager
 def unpack_attempt(raster: Raster, scratch: Scratch) -> Iterator[OnWritten]:
     """Start a new attempt, and yield a callback that records how many bytes it has written."""
-    (path := _note(raster, scratch)).unlink(missing_ok=True)
-    with path.open("wb", buffering=0) as note:
-        note.write(secrets.token_hex(_NAME_BYTES // 2).encode())
-        yield lambda written: note.truncate(_NAME_BYTES + written // _STEP)
+    (path := _progress_path(raster, scratch)).unlink(missing_ok=True)
+    with path.open("wb", buffering=0) as file:
+        file.write(secrets.token_hex(_NAME_BYTES // 2).encode())
+        yield lambda written: file.truncate(_NAME_BYTES + written // _STEP)
 
 
 def latest_attempt(raster: Raster, scratch: Scratch) -> Attempt:
     """Return the latest attempt to unpack a raster. Its name is "" if there has been none."""
-    with suppress(FileNotFoundError), _note(raster, scratch).open("rb") as note:
-        if name := note.read(_NAME_BYTES).decode():
-            return Attempt(name, (os.fstat(note.fileno()).st_size - _NAME_BYTES) * _STEP)
+    with suppress(FileNotFoundError), _progress_path(raster, scratch).open("rb") as file:
+        if name := file.read(_NAME_BYTES).decode():
+            return Attempt(name, (os.fstat(file.fileno()).st_size - _NAME_BYTES) * _STEP)
     return Attempt("", 0)
 
 
@@ -65,5 +65,5 @@ def wait_for_rows(raster: Raster, scratch: Scratch, rows: int) -> str | None:
     return None
 
 
-def _note(raster: Raster, scratch: Scratch) -> Path:
+def _progress_path(raster: Raster, scratch: Scratch) -> Path:
     return scratch.draft(raster.key).with_suffix(".attempt")

@@ -28,11 +28,11 @@ from tilepipe.sources.unpack import on_disk
 Stored = NDArray[Any]
 
 # Larger magnitudes are voids. That covers float32's extremes, however a header has rounded them.
-_ABSURD = 1e30
+_HUGE = 1e30
 _USUAL_FILLS = {-9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31, 32767, 65535}
 _FILL_GAP = 100  # a real depth of -9999 would have other values within this distance
 _HIGHEST_LOW_FILL, _LOWEST_HIGH_FILL = -9999, 32767
-_MAX_NAMED = 5  # files, for each fill value
+_MAX_FILES_NAMED = 5  # files, for each fill value
 
 
 def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) -> None:
@@ -41,12 +41,12 @@ def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) 
     with _gdal_path(raster, scratch) as path, gdal.explained(raster):
         can_map = raster.needs_unpacking and reader.can_map(raster)
         if can_map and copy_mapped(Path(path), raster.driver, raster.grid.window, window, out):
-            stored, hidden = out, None
+            stored, masked = out, None
         else:
             driver = reader.unpacked_driver or raster.driver
             with gdal.opened(path, [driver], raster.variable) as dataset:
-                stored, hidden = _read(dataset, raster, window, out)
-        _to_heights(scratch, raster, stored, hidden, out)
+                stored, masked = _read(dataset, raster, window, out)
+        _to_heights(scratch, raster, stored, masked, out)
 
 
 @contextmanager
@@ -60,7 +60,7 @@ def _gdal_path(raster: Raster, scratch: Scratch) -> Iterator[str]:
 
     def reader(entry: Entry) -> ReadAt:
         fetched.append(entry)
-        return _ranges(entry, scratch)
+        return _cached_reader(entry, scratch)
 
     # Check only the files read: a window needs few of a VRT's, and each check costs a request.
     with unchanged(lambda: fetched or raster.files), mounted(names, reader) as folder:
@@ -88,7 +88,7 @@ def read_early(
 
 
 @lru_cache(maxsize=16)
-def _ranges(entry: Entry, scratch: Scratch) -> ReadAt:
+def _cached_reader(entry: Entry, scratch: Scratch) -> ReadAt:
     return paged(whole_reader(entry, scratch))
 
 
@@ -106,27 +106,27 @@ def _read(
 
     direct = dataset.dtypes[0] == "float32" and not raster.flipped
     stored = dataset.read(1, window=place, out=out if direct else None)
-    hidden = dataset.read_masks(1, window=place) == 0 if raster.masked else None
-    return out if direct else stored, hidden
+    masked = dataset.read_masks(1, window=place) == 0 if raster.masked else None
+    return out if direct else stored, masked
 
 
 def _to_heights(
-    scratch: Scratch, raster: Raster, stored: Stored, hidden: NDArray[np.bool_] | None, out: Heights
+    scratch: Scratch, raster: Raster, stored: Stored, masked: NDArray[np.bool_] | None, out: Heights
 ) -> None:
     """Fill `out` with heights, and warn of stored values that look like undeclared fills."""
     voids = np.zeros((), bool)
     lowest, highest = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
     ends = float(lowest), float(highest)
-    if ends[0] < -_ABSURD or ends[1] > _ABSURD:
-        voids = np.abs(stored) > _ABSURD
-    declares_absurd = raster.masked or abs(raster.nodata or 0) > _ABSURD
-    fills = {end for end in ends if abs(end) > _ABSURD and not declares_absurd}
+    if ends[0] < -_HUGE or ends[1] > _HUGE:
+        voids = np.abs(stored) > _HUGE
+    declares_huge = raster.masked or abs(raster.nodata or 0) > _HUGE
+    fills = {end for end in ends if abs(end) > _HUGE and not declares_huge}
     with np.errstate(over="ignore"):  # a Python float compares at the array's own precision
         if raster.nodata is not None and lowest <= raster.nodata <= highest:
             is_nodata = stored == raster.nodata
             voids = voids | is_nodata if voids.ndim else is_nodata
-    if hidden is not None:
-        voids = voids | hidden
+    if masked is not None:
+        voids = voids | masked
     valid = stored
     if (
         ends[0] < _HIGHEST_LOW_FILL or ends[1] > _LOWEST_HIGH_FILL or raster.masked
@@ -158,11 +158,11 @@ def _is_fill(stored: Heights, end: float) -> bool:
 
 def _warn_of_fill(scratch: Scratch, raster: Raster, value: float) -> None:
     spelled = str(value).replace("inf", ".inf") if math.isinf(value) else f"{value:.10g}"
-    if not scratch.is_among_first(f"fill {spelled}", raster.key, _MAX_NAMED):
+    if not scratch.is_among_first(f"fill {spelled}", raster.key, _MAX_FILES_NAMED):
         notice(f"More files hold {spelled} than are named. Their sources may need `nodata:` too.")
         return
     notice(
         f"{raster}: it holds {spelled}, which looks like a fill value but is not its nodata. "
-        f"It is taken for a {'void' if abs(value) > _ABSURD else 'height'}. "
+        f"It is taken for a {'void' if abs(value) > _HUGE else 'height'}. "
         f"If it marks voids, give its source `nodata: {spelled}`."
     )

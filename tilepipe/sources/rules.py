@@ -87,5 +87,5 @@ def likely_sidecars(path: str) -> list[str]:
         endings = ["tfw", f"{suffix}.msk", f"{suffix}.aux.xml"]
     else:
         endings = ["hdr", "prj", f"{suffix}.aux.xml"] + ["ige"] * (suffix.lower() == "img")
-    shouted = [ending.upper() for ending in endings if suffix.isupper()]
-    return [prefix + ending for ending in endings + shouted] if plain.startswith(prefix) else []
+    upper_case = [ending.upper() for ending in endings if suffix.isupper()]
+    return [prefix + ending for ending in endings + upper_case] if plain.startswith(prefix) else []

@@ -22,12 +22,12 @@ def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
     main, reader = next(iter(names)), reader_for_driver(raster.driver)
 
     def fill(folder: Path) -> None:
-        growing = unpack_attempt(raster, scratch) if can_read_early(raster) else nullcontext()
-        with unchanged(lambda: raster.files), growing as tell:
+        attempt = unpack_attempt(raster, scratch) if can_read_early(raster) else nullcontext()
+        with unchanged(lambda: raster.files), attempt as progress:
             for name, entry in names.items():
                 if name != main and reader.needs_sidecar(name):
                     extract(entry, folder / name, scratch)
-            extract(names[main], folder / main, scratch, tell, cores)
+            extract(names[main], folder / main, scratch, progress, cores)
         reader.decode(raster, folder / main)
 
     with scratch.holding(raster.key, raster.size, fill) as folder:

@@ -27,7 +27,7 @@ _SETTINGS = {
     "GTIFF_REPORT_COMPD_CS": "YES",
 }
 # Mount and scratch folders mean nothing to the user, so they are removed from GDAL's messages.
-_OUR_FOLDERS = re.compile(r"/vsitilepipe/\d+/|/[^\s'`\"]*/tilepipe-scratch-\d+/[^/]+/[^/]+/")
+_INTERNAL_FOLDERS = re.compile(r"/vsitilepipe/\d+/|/[^\s'`\"]*/tilepipe-scratch-\d+/[^/]+/[^/]+/")
 
 # A raster with no georeferencing is refused instead, with an error that names it.
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
@@ -62,4 +62,4 @@ def cause(error: Exception) -> str:
     """Return the message of GDAL's first error, since rasterio's own message only refers to it."""
     while isinstance(error.__cause__, Exception):
         error = error.__cause__
-    return _OUR_FOLDERS.sub("", str(error)).strip().rstrip(".")
+    return _INTERNAL_FOLDERS.sub("", str(error)).strip().rstrip(".")

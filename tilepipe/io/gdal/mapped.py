@@ -16,7 +16,7 @@ from rasterio.session import DummySession
 from tilepipe.core.grid import NOWHERE, Heights, Window
 from tilepipe.io.gdal.library import libgdal
 
-_AS_RASTER, _TO_READ = 2, 0  # GDAL_OF_RASTER, GF_Read
+_OF_RASTER, _GF_READ = 2, 0  # GDAL_OF_RASTER, GF_Read
 
 
 def copy_mapped(path: Path, driver: str, whole: Window, window: Window, out: Heights) -> bool:
@@ -25,26 +25,26 @@ def copy_mapped(path: Path, driver: str, whole: Window, window: Window, out: Hei
     Return False, leaving `out` untouched, if GDAL cannot open or map the file. `whole` is the
     raster's full window.
     """
-    gdal, across, down = libgdal(), c_int(), c_int64()
+    gdal, x_step, y_step = libgdal(), c_int(), c_int64()
     with rasterio.Env(session=DummySession()), ExitStack() as stack:
-        drivers = _listed(driver)
-        if not (dataset := c_void_p(gdal.GDALOpenEx(bytes(path), _AS_RASTER, drivers, None, None))):
+        drivers = _string_list(driver)
+        if not (dataset := c_void_p(gdal.GDALOpenEx(bytes(path), _OF_RASTER, drivers, None, None))):
             return False
         stack.callback(gdal.GDALClose, dataset)
         band = c_void_p(gdal.GDALGetRasterBand(dataset, 1))
-        options = _listed("USE_DEFAULT_IMPLEMENTATION=NO")  # the default one traps SIGSEGV
+        options = _string_list("USE_DEFAULT_IMPLEMENTATION=NO")  # the default one traps SIGSEGV
         memory = c_void_p(
-            gdal.GDALGetVirtualMemAuto(band, _TO_READ, byref(across), byref(down), options)
+            gdal.GDALGetVirtualMemAuto(band, _GF_READ, byref(x_step), byref(y_step), options)
         )
         if not memory:  # for example, the file's byte order is not native
             return False
         stack.callback(gdal.CPLVirtualMemFree, memory)
         size, address = gdal.CPLVirtualMemGetSize(memory), gdal.CPLVirtualMemGetAddr(memory)
         content = memoryview((c_char * size).from_address(address))
-        shape, strides = whole.shape, (down.value, across.value)
+        shape, strides = whole.shape, (y_step.value, x_step.value)
         out[:] = np.ndarray(shape, np.float32, content, strides=strides)[window.slices(NOWHERE)]
     return True
 
 
-def _listed(word: str) -> object:
+def _string_list(word: str) -> object:
     return (c_char_p * 2)(word.encode())

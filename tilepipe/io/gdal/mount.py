@@ -46,7 +46,7 @@ class _Handle:
 _numbers = itertools.count(1)
 _mounts: dict[str, _Mount] = {}
 _handles: dict[int, _Handle] = {}
-_installing = threading.Lock()
+_install_lock = threading.Lock()
 
 
 @contextmanager
@@ -59,7 +59,7 @@ def mounted(entries: Mapping[str, Entry], reader: Callable[[Entry], ReadAt]) -> 
         name, entry = next(iter(entries.items()))
         yield entry.path.removesuffix(name)
         return
-    with _installing:
+    with _install_lock:
         _install()
     token = str(next(_numbers))
     mount = _mounts[token] = _Mount(entries, reader)
@@ -89,7 +89,7 @@ def _stat(_: int, path: bytes, result: int, flags: int) -> int:
     return status
 
 
-def _read_dir(_: int, path: bytes, most: int) -> int | None:
+def _read_dir(_: int, path: bytes, max_files: int) -> int | None:
     mount, name = _find(path)
     names = [child.encode() for child in sorted(mount.children(name))]
     listing: int | None = libgdal().CSLDuplicate((c_char_p * (len(names) + 1))(*names))

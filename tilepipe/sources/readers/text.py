@@ -46,7 +46,7 @@ class XyzReader(SequentialReader):
         "After at most one line of titles, each must be plain numbers x y z, on a regular grid. "
         "Sort its points into rows (`sort -k2,2n -k1,1n`) if some are missing."
     )
-    _one_at_a_time = threading.Lock()  # GDAL's cache of points is shared by all threads
+    _decode_lock = threading.Lock()  # GDAL's cache of points is shared by all threads
 
     def claims(self, entry: Entry, headers: HeaderReader) -> bool:
         return entry.path.lower().endswith(XYZ_SUFFIXES)
@@ -58,7 +58,7 @@ class XyzReader(SequentialReader):
         """Return None. The driver's nodata is only its fill for gaps, which `strips` makes void."""
 
     def decode(self, raster: Raster, path: Path) -> None:
-        with self._one_at_a_time:
+        with self._decode_lock:
             super().decode(raster, path)
 
     def strips(self, raster: Raster, path: Path, dataset: DatasetReader) -> Strips:
@@ -85,10 +85,10 @@ def _asc_voids(raster: Raster, path: Path) -> NDArray[np.int64]:
                         voids.append(cell)
                     elif not _NUMBER.fullmatch(value):
                         word = value[:20].decode("latin-1")
-                        raise _garbled(raster, f"line {number} has {word!r}, which is not a number")
+                        raise _invalid(raster, f"line {number} has {word!r}, which is not a number")
             count += len(values)
     if count != (cells := raster.grid.window.pixels):
-        raise _garbled(raster, f"it has {count} values, but its header describes {cells}")
+        raise _invalid(raster, f"it has {count} values, but its header describes {cells}")
     return np.array(voids, np.int64)
 
 
@@ -104,7 +104,7 @@ def _void_missing_points(raster: Raster, path: Path, values: Heights, fill: floa
             if _POINT.match(line):
                 points += 1
             elif points and line:
-                raise _garbled(raster, f"line {number} is {text.strip()[:60]!r}, not three numbers")
+                raise _invalid(raster, f"line {number} is {text.strip()[:60]!r}, not three numbers")
     gaps = values == (fill or 0)
     if (missing := values.size - points) == 0:
         return
@@ -121,5 +121,5 @@ def _void_missing_points(raster: Raster, path: Path, values: Heights, fill: floa
     values[gaps] = np.nan
 
 
-def _garbled(raster: Raster, cause: str) -> TilepipeError:
+def _invalid(raster: Raster, cause: str) -> TilepipeError:
     return TilepipeError(f"{raster}: {cause}. Correct it, or download it again.")

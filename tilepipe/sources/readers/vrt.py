@@ -34,13 +34,13 @@ class VrtReader(Reader):
         self, entry: Entry, headers: HeaderReader, siblings: Siblings, variable: str
     ) -> AbstractContextManager[Header]:
         files = headers.with_sidecars(entry, siblings)
-        return headers.opened(files, _drawn_on(entry, headers, siblings))
+        return headers.opened(files, _referenced_files(entry, headers, siblings))
 
     def needs_unpacking(self, header: Header) -> bool:
         return not has_ranges(header.files)
 
 
-def _drawn_on(
+def _referenced_files(
     entry: Entry, headers: HeaderReader, siblings: Siblings, depth: int = 0
 ) -> list[Entry]:
     """Return the files that a VRT references, with their sidecars, and raise if one is missing.
@@ -57,14 +57,14 @@ def _drawn_on(
         )
     found: list[Entry] = []
     for path, length in needs.items():
-        if not (part := next((it for it in siblings(path) if it.path == path), None)):
+        if not (file := next((it for it in siblings(path) if it.path == path), None)):
             raise TilepipeError(f"{entry}: it draws on {path}, which is missing. Restore it.")
-        files = headers.with_sidecars(part, siblings)
-        require_length(part, length)
-        if is_vrt(part):
-            files += _drawn_on(part, headers, siblings, depth + 1)
-        elif NetCdfReader().claims(part, headers):
-            raise TilepipeError(f"{entry}: it draws on NetCDF. List {part} in `sources`.")
+        files = headers.with_sidecars(file, siblings)
+        require_length(file, length)
+        if is_vrt(file):
+            files += _referenced_files(file, headers, siblings, depth + 1)
+        elif NetCdfReader().claims(file, headers):
+            raise TilepipeError(f"{entry}: it draws on NetCDF. List {file} in `sources`.")
         elif not length and with_ending(files, ".hdr"):
             with headers.opened(files) as header:
                 if header.dataset.driver in RawReader.drivers:
@@ -118,8 +118,8 @@ def _raw_length(root: ElementTree.Element, band: ElementTree.Element) -> int:
 
 
 def _is_resampled(source: ElementTree.Element) -> bool:
-    cut, pasted = source.find("SrcRect"), source.find("DstRect")
-    if cut is None or pasted is None:
+    src, dst = source.find("SrcRect"), source.find("DstRect")
+    if src is None or dst is None:
         return False
-    change = {key: float(pasted.attrib[key]) - float(value) for key, value in cut.items()}
+    change = {key: float(dst.attrib[key]) - float(value) for key, value in src.items()}
     return any(abs(by - round(by) * key.endswith("Off")) > 0.01 for key, by in change.items())
