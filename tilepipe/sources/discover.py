@@ -288,10 +288,12 @@ def _nothing_found(listing: Listing, skips: Sequence[Skip], source: Source) -> T
 
 
 def _names(listing: Listing, files: Sequence[object]) -> list[str]:
+    """Return the files' paths relative to the source's location, or else to its folder."""
     folders = f"{listing.place}/", f"{listing.place.parent}/"
     return [str(file).removeprefix(folders[0]).removeprefix(folders[1]) for file in files]
 
 
 def _join(names: Sequence[str], limit: int = 10) -> str:
+    """Join the first `limit` names with commas, and say how many more there are."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
