@@ -1,4 +1,4 @@
-"""Polygons on the target, outside which every pixel is void."""
+"""A cutline is a set of polygons, outside which every pixel of the target is void."""
 
 import hashlib
 import math
@@ -14,19 +14,23 @@ from tilepipe.core.grid import Floats, Grid, Window, to_pixels
 
 
 class Polygon(NamedTuple):
-    rings: list[Floats]  # of [vertex, x | y], the outer one first
-    period: float | None  # after which x repeats round the globe
+    """A polygon of a cutline has its coordinates in the target's CRS."""
+
+    rings: list[Floats]  # each is [vertex, x | y]; the exterior ring is first
+    period: float | None  # the length of x once round the globe, if x wraps
 
     @property
     def span(self) -> tuple[float, float]:
+        """Return the least and the greatest x."""
         return float(self.rings[0][:, 0].min()), float(self.rings[0][:, 0].max())
 
     def turned(self, turns: int) -> "Polygon":
+        """Return a copy whose x is shifted by `turns` whole periods."""
         shift = np.array([turns * (self.period or 0), 0])
         return self._replace(rings=[ring + shift for ring in self.rings])
 
     def repeats(self, grid: Grid) -> Iterator["Polygon"]:
-        """Itself, and its copies on the turns of the globe where the grid meets it."""
+        """Return this polygon, and its copies whole periods away that the grid's x range meets."""
         turns = {0}
         if self.period:
             (west, east), (left, _, right, _) = self.span, grid.bounds
@@ -37,12 +41,16 @@ class Polygon(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Cutline:
+    """A cutline holds polygons in the target's pixel coordinates, ready to be rasterized."""
+
     polygons: Sequence[Sequence[Floats]]  # rings of [vertex, column | row]
 
     @classmethod
     def on(cls, grid: Grid, outline: Sequence[Polygon]) -> "Cutline":
+        """Convert polygons from the grid's CRS to its pixel coordinates."""
+
         def placed(ring: Floats) -> Floats:
-            # Few enough digits that moving it to any chunk's corner is exact.
+            # Rounding makes the later shift to any chunk's origin exact in floating point.
             return np.round(np.stack(to_pixels(grid.transform, *ring.T), axis=1) * 2**20) / 2**20
 
         copies = (copy for polygon in outline for copy in polygon.repeats(grid))
@@ -53,14 +61,15 @@ class Cutline:
         return hashlib.sha256(b"".join(rings)).hexdigest()
 
     def touched(self, target: Window, size: int) -> NDArray[np.bool_]:
-        """By row and column, the squares of this size that it has a part in."""
+        """Return a [row, column] mask of the `size`-pixel squares that the polygons touch."""
         return self._burnt(target.coarsened(size), size, all_touched=True)
 
     def outside(self, window: Window) -> NDArray[np.bool_]:
-        """The pixels whose centres are."""
+        """Return a mask of the window's pixels whose centres lie outside every polygon."""
         return ~self._burnt(window, 1, all_touched=False)
 
     def _burnt(self, window: Window, size: int, *, all_touched: bool) -> NDArray[np.bool_]:
+        """Rasterize the polygons over `window`, each cell of which is `size` pixels a side."""
         from rasterio.features import geometry_mask
 
         shapes = [

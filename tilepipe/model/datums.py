@@ -1,6 +1,7 @@
-"""The PROJ operations that a plan has chosen, their grid files, and where a process finds those.
+"""The PROJ operations that a plan has chosen, and the datum grid files that they need.
 
-Pipelines name grids without a folder, so that they mean the same on every machine.
+Pipelines name grids without a folder, so that they mean the same on every machine. `transformer`
+fills in the paths for the current process.
 """
 
 import re
@@ -15,23 +16,25 @@ from pyproj import Transformer
 from tilepipe.errors import TilepipeError
 
 _GRIDS = re.compile(r"(?<=grids=)\S+")
-_copies: dict[str, str] = {}  # paths, by digest
+_copies: dict[str, str] = {}  # the paths of this process's copies of grids, by digest
 
 
 class GridFile(NamedTuple):
+    """A grid file is a datum grid, such as a geoid model, that a PROJ pipeline reads."""
+
     name: str  # as pipelines spell it
     digest: str
     path: str  # on the client
 
 
 def grid_names(pipeline: str) -> list[str]:
-    """Those that it cannot do without."""
+    """Return the names of the grids that a pipeline requires, without the optional (@) ones."""
     names = (name for listed in _GRIDS.findall(pipeline) for name in listed.split(","))
     return [name for name in dict.fromkeys(names) if name != "null" and name[0] != "@"]
 
 
 def keep_copy(digest: str, content: bytes) -> str:
-    """Use `content` for that grid from now on. Returns where it is kept."""
+    """Save a grid to a temporary file, which this process then uses, and return its path."""
     if digest not in _copies:
         (path := Path(_folder().name, digest)).write_bytes(content)
         _copies[digest] = str(path)
@@ -40,6 +43,7 @@ def keep_copy(digest: str, content: bytes) -> str:
 
 @lru_cache(maxsize=256)
 def transformer(pipeline: str, grids: Sequence[GridFile] = ()) -> Transformer:
+    """Return a cached pyproj Transformer for a pipeline, with its grids' local paths filled in."""
     paths = {grid.name: _copies.get(grid.digest, grid.path) for grid in grids}
     for path in paths.values():
         if not Path(path).exists():
@@ -55,6 +59,8 @@ def _folder() -> TemporaryDirectory[str]:
 
 
 class Operation(NamedTuple):
+    """An operation is a PROJ coordinate operation between two CRSs."""
+
     pipeline: str  # easting first; empty if there is nothing to do
     name: str
     accuracy: float | None  # metres
@@ -62,17 +68,22 @@ class Operation(NamedTuple):
 
     @property
     def is_ballpark(self) -> bool:
+        """Return whether this is PROJ's "ballpark" fallback, which ignores a change of datum."""
         return "ballpark" in self.name.lower()
 
 
 class DatumShift(NamedTuple):
-    """A height becomes `gain` times itself, plus what the pipeline makes of zero at its place."""
+    """A datum shift converts a layer's heights to the target's vertical datum.
 
-    pipeline: str  # from the layer's CRS
+    The new height is `gain` times the old one, plus an offset. The offset is what the pipeline
+    returns for a height of zero at that position.
+    """
+
+    pipeline: str  # takes coordinates in the layer's CRS
     grids: tuple[GridFile, ...]
     gain: float
-    pipeline_unit: float  # both in metres
-    height_unit: float
+    pipeline_unit: float  # metres per unit of the pipeline's output
+    height_unit: float  # metres per unit of the heights
 
     def signature(self) -> list[object]:
         return [self.pipeline, [grid.digest for grid in self.grids], *self[2:]]

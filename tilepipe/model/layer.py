@@ -1,4 +1,4 @@
-"""A layer: rasters on one grid, read as if they were one."""
+"""A layer is a set of rasters on one pixel grid, which are read as if they were one raster."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,89 +13,104 @@ from tilepipe.model.datums import DatumShift
 from tilepipe.model.projection import Projection, wrapped
 from tilepipe.sources.raster import Raster
 
-# Fills an array with a window of a raster.
+# A function of this type fills an array with a window of a raster.
 ReadWindow = Callable[[Raster, Window, Heights], None]
 
 
 class PlacedRaster(NamedTuple):
+    """A placed raster is one tile of a layer: a source raster and its position."""
+
     raster: Raster
     window: Window  # where it lies on the layer's grid
     footprints: tuple[Window, ...]  # the target pixels that it may cover
 
 
 class Overlap(NamedTuple):
+    """An overlap is a pair of tiles in one layer, of which `upper` takes priority."""
+
     upper: PlacedRaster
     lower: PlacedRaster
 
 
 class Feather(NamedTuple):
-    """The width over which a layer fades out, in target pixels."""
+    """A feather is the width over which a layer fades out beside its voids, in target pixels."""
 
     across: float
     down: float
 
     @property
     def reach(self) -> int:
+        """Return the margin, in target pixels, within which a void can affect a pixel."""
         return math.ceil(max(self)) + 1
 
 
 @dataclass(frozen=True, slots=True)
 class Layer:
+    """A layer is a mosaic of source rasters on one grid, with its projection to the target.
+
+    The plan's layers list every tile in use. A chunk's list only the tiles that it may read.
+    """
+
     projection: Projection
     extent: Window  # of the whole layer, whichever of its tiles are listed
-    tiles: tuple[PlacedRaster, ...]  # earlier wins
+    tiles: tuple[PlacedRaster, ...]  # where they overlap, the earlier one wins
     name: str = ""
     shift: DatumShift | None = None
     feather: Feather | None = None
-    overlaps: tuple[Overlap, ...] = ()  # of its own tiles, for a chunk to measure
+    overlaps: tuple[Overlap, ...] = ()  # pairs of its tiles for a chunk to compare
 
     @property
     def turn(self) -> int | None:
-        """The pixels after which the layer repeats, if a whole number of them circle the globe."""
+        """Return the number of pixels once round the globe, or None if it is not a whole number."""
         return whole_period(self.projection.source_period)
 
     @property
     def bare(self) -> "Layer":
-        """Just what positions depend on: the same for every chunk."""
+        """Return a copy with only the projection and extent, a cache key that chunks share."""
         return Layer(self.projection, self.extent, ())
 
     def signature(self) -> list[object]:
-        """All that decides its part in the pixels."""
+        """Return everything about this layer that affects the output's pixels."""
         at = self.projection
         tiles = [(tile.raster.signature(), tile.window) for tile in self.tiles]
         position = [at.source[:6], at.pipeline, [grid.digest for grid in at.grids], at.columns]
         return [position, self.extent, tiles, self.shift and self.shift.signature(), self.feather]
 
     def unwrapped(self, x: Floats) -> Floats:
-        """Neighbouring columns, moved by whole turns of the globe to where they can be read."""
+        """Shift nearby source x positions by whole periods, to where the layer can be read."""
         period = self.projection.source_period
         if period is None:
             return x
         x = wrapped(x, period, near=(self.extent.left + self.extent.right) / 2)
         middle = x.flat[x.size // 2]
-        # A layer that repeats can be read past its edge, so its seam need not show as a jump.
+        # A layer that wraps can be read past its edge, so x can stay continuous across the seam.
         return wrapped(x, period, near=middle) if self.turn and np.isfinite(middle) else x
 
     def lies_under(
         self, tile: PlacedRaster, u: Floats, v: Floats, slack: float = 0
     ) -> NDArray[np.bool_]:
-        """Tell which target points a tile covers. An outline would tear at a pole or a cut."""
+        """Return a mask of the target points (u, v) that a tile covers.
+
+        Each point is projected, because the tile's outline would break at a pole or at a
+        discontinuity of the projection. `slack` grows the tile by that many source pixels.
+        """
         (left, top, right, bottom), (x, y) = tile.window, self.projection.to_source(u, v)
         x = wrapped(x, self.projection.source_period, near=(left + right) / 2)
         return (x >= left - slack) & (x < right + slack) & (y >= top - slack) & (y < bottom + slack)
 
     def covers(self, target: Window) -> bool:
+        """Return whether any tile's footprint meets a window of the target."""
         return any(target & footprint for tile in self.tiles for footprint in tile.footprints)
 
     def occupied(self, window: Window) -> Window:
-        """`window`, trimmed to the tiles in it."""
+        """Return the bounding box of the parts of a source window that tiles cover."""
         trimmed = NOWHERE
         for _, place in self._places(window):
             trimmed |= place & window
         return trimmed
 
     def read(self, window: Window, read: ReadWindow, heights: Heights) -> Heights:
-        """Fill `heights` with `window`, and return them."""
+        """Fill `heights` with a source window, mosaicked from the tiles, and return the array."""
         places = list(self._places(window))
         if places[0][1] & window != window:
             heights.fill(np.nan)
@@ -111,6 +126,7 @@ class Layer:
         return heights
 
     def _places(self, window: Window) -> Iterator[tuple[Raster, Window]]:
+        """Yield each raster that meets `window` with its position, again for each wrapped copy."""
         turn = self.turn
         for raster, place, _ in self.tiles:
             shifts = range(1)
@@ -123,4 +139,5 @@ class Layer:
 
 
 def whole_period(period: float | None) -> int | None:
+    """Return `period` as an integer if it is within 0.001 of one, and otherwise None."""
     return round(period) if period and abs(period - round(period)) <= 0.001 else None

@@ -1,4 +1,7 @@
-"""A unit of work. It is apart from the planner, which workers would be slow to import."""
+"""A job's plan and its chunks.
+
+These are kept apart from the planner, which workers would be slow to import.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from tilepipe.sources.raster import Raster
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    """A square of the target, with just the tiles that it may read."""
+    """A chunk is the unit of work: a square of the target, and only the tiles that it may read."""
 
     square: Window  # may reach past the target's edge
     layers: tuple[Layer, ...]
@@ -28,7 +31,7 @@ class Chunk:
 
 
 class WarpSpec(NamedTuple):
-    """What all the chunks of a job share."""
+    """A warp spec holds the settings that all the chunks of a job share."""
 
     spec: OutputSpec
     sampling: Sampling
@@ -37,15 +40,17 @@ class WarpSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan describes a job's target, layers and chunks, as worked out from the headers."""
+
     spec: OutputSpec
     sampling: Sampling
     layers: tuple[Layer, ...]
     operations: tuple[Operation, ...]  # one for each layer
     chunks: tuple[Chunk, ...]  # those that a source touches; with `fill`, all
-    unused: tuple[Raster, ...]  # outside the bounds
+    unused: tuple[Raster, ...]  # sources that lie outside the target
     skipped: tuple[tuple[str, str], ...] = ()  # files that are not elevation, and why
     vertical_operations: tuple[Operation | None, ...] = ()  # one for each layer
-    gaps: tuple[Bounds, ...] = ()  # enclosed by sources, and covered by none
+    gaps: tuple[Bounds, ...] = ()  # areas that sources enclose but do not cover
     cutline: Cutline | None = None
 
     @property
@@ -54,7 +59,7 @@ class Plan:
 
     @property
     def grid_files(self) -> set[GridFile]:
-        """Those that workers need."""
+        """Return the datum grid files that workers need."""
         operations = filter(None, self.operations + self.vertical_operations)
         return {grid for operation in operations for grid in operation.grids}
 
@@ -64,18 +69,22 @@ class Plan:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that decides the pixels; not of how the work is cut up, or where it runs."""
+        """Return a digest of everything that affects the pixels.
+
+        It does not depend on how the work is cut into chunks, or on where it runs.
+        """
         return self._fingerprint(self.layers)
 
     def chunk_fingerprint(self, chunk: Chunk) -> str:
-        """Covers only the sources that the chunk reads."""
+        """Return a digest for one chunk, which covers only the sources that the chunk reads."""
         return fingerprint(self._fingerprint(chunk.layers), chunk.square)
 
     def output_fingerprint(self, settings: list[object]) -> str:
-        """A finished output holds this, given its writer's `signature`."""
+        """Return the digest that a finished output stores, given its writer's `signature()`."""
         return fingerprint(self.fingerprint, settings)
 
     def pixels(self, chunk: Chunk) -> int:
+        """Return the number of a chunk's pixels that lie within the target."""
         return (chunk.square & self.spec.grid.window).pixels
 
     @cached_property

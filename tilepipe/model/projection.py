@@ -1,4 +1,4 @@
-"""Exact coordinates, from PROJ, between the pixels of the target and those of one layer."""
+"""Convert exactly, with PROJ, between the pixel coordinates of the target and of one layer."""
 
 from dataclasses import dataclass
 
@@ -11,18 +11,21 @@ from tilepipe.model.datums import GridFile, transformer
 
 @dataclass(frozen=True, slots=True)
 class Projection:
-    """Points that have no image come out as NaN."""
+    """A projection maps between target pixels (u, v) and source pixels (x, y).
+
+    Points that cannot be transformed come out as NaN.
+    """
 
     source: Affine
     target: Affine
-    pipeline: str  # PROJ's, from the source's CRS to the target's; empty if they are one
+    pipeline: str  # a PROJ pipeline from the source's CRS to the target's; empty if they match
     source_period: float | None = None  # pixels once round the globe, where x is a longitude
     target_period: float | None = None
-    # Beyond the edge of the world some projections give a position, but a wrong one.
+    # Whether to check points by projecting back: off the map, some projections give wrong ones.
     round_trip: bool = False
     # The target columns that may show this layer, where the target shows the world twice.
     columns: tuple[float, float] | None = None
-    grids: tuple[GridFile, ...] = ()  # that the pipeline names
+    grids: tuple[GridFile, ...] = ()  # the datum grids that the pipeline names
 
     def to_source(self, u: Floats, v: Floats) -> tuple[Floats, Floats]:
         x, y = self._convert(self.target, u, v, "INVERSE", self.source)
@@ -51,7 +54,7 @@ class Projection:
 
 
 def wrapped(x: Floats, period: float | None, near: float | Floats = 0.0) -> Floats:
-    """`x` moved by whole turns of the globe to lie closest to `near`."""
+    """Return `x`, shifted by whole periods (turns of the globe) to lie closest to `near`."""
     if period is None:
         return x
     moved: Floats = x - period * np.round((x - near) / period)

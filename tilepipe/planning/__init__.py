@@ -1,1 +1,1 @@
-"""The target grid, its chunks, and which rasters each needs. No pixels, and no dask."""
+"""Work out the target grid, its chunks and the rasters that each needs, without pixels or dask."""

@@ -1,4 +1,4 @@
-"""How the sources' rectangles lie together: where tiles overlap, and where they leave a hole."""
+"""Find where the sources' extents overlap, and where they enclose a gap."""
 
 import math
 from collections import defaultdict
@@ -11,11 +11,14 @@ from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window
 from tilepipe.model.layer import Layer, Overlap, PlacedRaster
 
 _COLLAR = 16  # pixels that neighbouring tiles of one product may share
-_HAIRLINE = 0.01  # source pixels between tiles that still abut
+_HAIRLINE = 0.01  # source pixels; tiles this close together count as touching
 
 
 def overlaps(tiles: Sequence[PlacedRaster]) -> Iterator[Overlap]:
-    """Each tile of a layer that lies under others by more than a collar, with the chief of them."""
+    """Yield each tile that earlier tiles overlap, paired with the one that overlaps it most.
+
+    A narrow overlap, such as the collar that neighbouring tiles of one product share, is ignored.
+    """
     size = max(max(tile.window.shape) for tile in tiles)
     earlier: dict[Window, list[PlacedRaster]] = defaultdict(list)
     for tile in tiles:
@@ -29,7 +32,7 @@ def overlaps(tiles: Sequence[PlacedRaster]) -> Iterator[Overlap]:
 
 
 def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
-    """The areas with sources all round and none within, largest first."""
+    """Return the bounds of each area that sources surround but do not cover, largest first."""
     tiles = sum(len(layer.tiles) for layer in layers)
     if tiles < 3:
         return []
@@ -57,5 +60,6 @@ def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
 
 
 def _is_broad(one: Window, other: Window) -> bool:
+    """Return whether two windows overlap by more than a collar along both axes."""
     sizes = zip((one & other).shape, one.shape, other.shape, strict=True)
     return all(shared > min(_COLLAR, first / 8, second / 8) for shared, first, second in sizes)

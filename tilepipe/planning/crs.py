@@ -1,4 +1,4 @@
-"""What the planner needs to know about a CRS."""
+"""Compare and name CRSs, and work out how their x wraps round the globe."""
 
 import math
 import warnings
@@ -16,7 +16,7 @@ from tilepipe.core.grid import Grid
 
 
 class Cylinder(NamedTuple):
-    """How x repeats round the globe, in the units of its CRS."""
+    """A cylinder gives the world's extent in a CRS whose x wraps round the globe, in its units."""
 
     period: float
     centre: float
@@ -26,16 +26,17 @@ class Cylinder(NamedTuple):
 
 @lru_cache(maxsize=256)
 def horizontal(wkt: str) -> CRS:
+    """Return the 2D part of a CRS."""
     return CRS(wkt).to_2d()
 
 
 def name_of(crs: str | CRS) -> str:
-    """For the user. One that has no name goes by its PROJ string."""
+    """Return a CRS's name for use in messages, or its PROJ string if it has no name."""
     flat = horizontal(crs) if isinstance(crs, str) else crs
     if flat.name.lower() not in ("", "unknown", "unnamed", "undefined"):
         return flat.name
     with warnings.catch_warnings(), suppress(CRSError):
-        warnings.simplefilter("ignore")  # that a PROJ string says less than WKT
+        warnings.simplefilter("ignore")  # pyproj warns that a PROJ string loses information
         if text := flat.to_proj4():
             return text.removesuffix(" +type=crs").removesuffix(" +no_defs")
     return "an unnamed CRS"
@@ -43,15 +44,16 @@ def name_of(crs: str | CRS) -> str:
 
 @lru_cache(maxsize=1024)
 def equivalent(one: str, other: str) -> bool:
+    """Return whether two CRSs have the same horizontal part, ignoring axis order."""
     return one == other or horizontal(one).equals(horizontal(other), ignore_axis_order=True)
 
 
 @lru_cache(maxsize=256)
 def cylinder(wkt: str) -> Cylinder | None:
-    """For a CRS whose x is a longitude, or proportional to one."""
+    """Return how a CRS wraps if its x is a longitude or proportional to one, and otherwise None."""
     crs = horizontal(wkt)
     if crs.is_geographic:
-        # Esri rounds the degree, so a turn would come out a hair off 360.
+        # Esri rounds the size of a degree, so the period would come out slightly off 360.
         turn = round(2 * math.pi / crs.axis_info[0].unit_conversion_factor, 9)
         return Cylinder(turn, 0.0, -turn / 4, turn / 4)
     operation = (crs.source_crs if crs.is_bound else crs).coordinate_operation  # type: ignore[union-attr]
@@ -66,14 +68,18 @@ def cylinder(wkt: str) -> Cylinder | None:
     period = float(np.median(np.diff(x[0]))) * 4 / (3.8 / 8)
     centre = next((p.value for p in operation.params if p.name == "False easting"), 0.0)
     equator = float(y[0, 0])
-    # Mercator has no pole. By custom it ends where the world is square.
+    # Mercator cannot show the poles. By convention it ends where the map is square.
     is_mercator = "Mercator" in operation.method_name
     half = period / 2 if is_mercator else project(0, quarter)[1] - equator
     return Cylinder(period, float(centre), equator - half, equator + half)
 
 
 def gather(spans: Sequence[tuple[float, float]], period: float) -> list[int]:
-    """The turns of the globe that bring spans of x together, if they fit on half of it."""
+    """Return the number of periods to add to each (west, east) span to bring them together.
+
+    This joins spans on the two sides of the antimeridian. The numbers are all zero unless the spans
+    then fit on half of the globe.
+    """
     west, east = np.array(spans, np.float64).T
     if east.max() - west.min() > period / 2:
         turns = np.round((west[0] - west) / period)
@@ -84,7 +90,7 @@ def gather(spans: Sequence[tuple[float, float]], period: float) -> list[int]:
 
 
 def area(grid: Grid) -> AreaOfInterest | None:
-    """A grid's bounds in degrees."""
+    """Return a grid's bounds in degrees, or None if they cannot be computed."""
     if (to_degrees := _to_degrees(grid.crs)) is None:
         return None
     west, south, east, north = to_degrees.transform_bounds(*grid.bounds)

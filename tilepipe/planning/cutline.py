@@ -18,15 +18,18 @@ from tilepipe.errors import TilepipeError
 from tilepipe.model.cutline import Polygon
 from tilepipe.planning.crs import cylinder, horizontal, name_of
 
-MAX_VERTICES = 200_000  # they travel with every task
-_STEPS = 500  # along the outline's longer side; a straight edge bends in another CRS
+MAX_VERTICES = 200_000  # limited because they are sent with every task
+_STEPS = 500  # segments along the outline's longer side, since a straight edge bends in another CRS
 _CURVES = {"CIRCULARSTRING", "COMPOUNDCURVE", "CURVEPOLYGON", "MULTICURVE", "MULTISURFACE"}
 _SHIFT = r'(?s)DATUM\["(?!(D_)?(WGS_1984|ETRS|European_T)).*TOWGS84'  # GDAL drops it for these
 
 
 def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
-    """In `crs`. A file that names none of its own is in `assumed_crs`, as for gdalwarp."""
-    with warnings.catch_warnings(action="ignore"):  # pyogrio's, of what a cutline does not need
+    """Read the polygons of a vector file, and return them in `crs`.
+
+    As in gdalwarp, a file that declares no CRS is taken to be in `assumed_crs`.
+    """
+    with warnings.catch_warnings(action="ignore"):  # pyogrio warns of data that is not used here
         own_crs, shapes = _features(path)
     if not (polygons := [polygon for shape in shapes for polygon in _polygons(shape, path)]):
         raise _wrong(path, "it holds no polygon", "Check the file")
@@ -52,7 +55,10 @@ def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
 
 
 def _join_across_antimeridian(rings: list[Floats], period: float, path: str) -> None:
-    """In place. Their vertices are close together, so a long step is a jump."""
+    """Unwrap the x of a polygon's rings in place, so that none jumps at the antimeridian.
+
+    The rings must be densified, so that a long step between vertices can only be such a jump.
+    """
     for ring in rings:
         x = ring[:, 0] = np.unwrap(ring[:, 0], period=period)
         if abs(x[-1] - x[0]) > period / 2:
@@ -73,7 +79,7 @@ def _features(path: str) -> tuple[str, list[dict[str, Any]]]:
         _, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
     except (errors.DataSourceError, errors.DataLayerError):
         raise _wrong(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage") from None
-    with suppress(RuntimeError, UnicodeError):  # that read has flattened any curves in silence
+    with suppress(RuntimeError, UnicodeError):  # the read above silently linearizes curves
         sql = f"SELECT OGR_GEOMETRY FROM {json.dumps(info['layer_name'], ensure_ascii=False)}"
         if _CURVES.intersection(raw.read(name, sql=sql, sql_dialect="OGRSQL")[3][0]):
             return "", [{"type": "curve"}]
@@ -102,6 +108,7 @@ def _polygons(shape: dict[str, Any], path: str) -> list[list[Floats]]:
 
 
 def _dense(ring: Floats, step: float) -> Floats:
+    """Return a ring with vertices added, so that no segment is longer than `step`."""
     cuts = np.maximum(np.ceil(np.hypot(*np.diff(ring, axis=0).T) / (step or 1)), 1)
     marks = np.concatenate([[0], np.cumsum(cuts)])
     return np.stack([np.interp(np.arange(marks[-1] + 1), marks, axis) for axis in ring.T], axis=1)

@@ -1,4 +1,4 @@
-"""A feather's width, from metres on the ground to pixels of the target."""
+"""Convert a feather's width from metres on the ground to pixels of the target."""
 
 import numpy as np
 from pyproj import Transformer
@@ -12,7 +12,7 @@ MAX_PIXELS = 1024
 
 
 def feather_in_pixels(metres: float, grid: Grid, footprint: Window, name: str) -> Feather:
-    """By the size of the pixels in the middle of `footprint`."""
+    """Convert a width in metres to target pixels, by their size at the centre of `footprint`."""
     crs = horizontal(grid.crs)
     cols = (footprint.left + footprint.right) / 2 + np.array([-0.01, 0.01, 0, 0])
     rows = (footprint.top + footprint.bottom) / 2 + np.array([0, 0, -0.01, 0.01])

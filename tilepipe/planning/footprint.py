@@ -1,4 +1,4 @@
-"""Where on the target each raster of a mosaic falls. Estimates here only ever err outwards."""
+"""Estimate where each raster of a mosaic falls on the target, never erring on the small side."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,6 +20,8 @@ _EVERYWHERE = (-math.inf, -math.inf, math.inf, math.inf)
 
 
 class Footprints:
+    """This class finds the windows of the target that each tile of one mosaic can affect."""
+
     def __init__(
         self, mosaic: Mosaic, projection: Projection, target: Grid, method: Method
     ) -> None:
@@ -32,18 +34,19 @@ class Footprints:
         u, v = lattice(target.window, 32)
         sound = not np.isnan(replace(projection, round_trip=True).to_source(u, v)[0]).any()
         self.projection = replace(projection, round_trip=not sound)
-        # Far from the target PROJ gives nonsense, so only what may show is ever projected.
+        # PROJ is unreliable far from the target, so only the source near it is ever projected.
         seen = _image(projection.to_source, target.window.grown(_HALO), 32, mosaic.period)
         self._seen = _grown(seen, method.radius + 1) if sound and seen else _EVERYWHERE
         if period and target.width > period + 2:
             self.projection = replace(self.projection, columns=self._one_turn(period))
 
     def of(self, tile: Window) -> tuple[list[Window], list[Window]]:
-        """The target pixels that a tile may cover, and those whose filters may reach it."""
+        """Return the target windows that a tile may cover, and those whose filters may reach it."""
         covered = list(self._windows(tile, 0))
         return covered, list(self._windows(_grown(tile, self._method.radius + 1), _HALO))
 
     def _windows(self, box: Box, margin: int) -> Iterator[Window]:
+        """Yield the target windows that a box of source pixels falls on, grown by `margin`."""
         period = self.projection.target_period
         shown = self._target
         if columns := self.projection.columns:
@@ -58,7 +61,7 @@ class Footprints:
                         yield window
 
     def _one_turn(self, period: float) -> tuple[float, float] | None:
-        """The columns that show the mosaic once, unless it circles the globe."""
+        """Return the target columns that show the mosaic once, or None if it circles the globe."""
         box = _clipped(self._mosaic.grid.window, self._on_earth)
         image = _image(self.projection.to_target, box, 16, period)
         if image is None or image[2] - image[0] > period - 1:
@@ -68,6 +71,7 @@ class Footprints:
 
 
 def lattice(box: Box, steps: int) -> tuple[Floats, Floats]:
+    """Return the x and y of a regular grid of points over a box, with `steps` cells a side."""
     x, y = np.meshgrid(
         np.linspace(box[0], box[2], steps + 1), np.linspace(box[1], box[3], steps + 1)
     )
@@ -75,7 +79,7 @@ def lattice(box: Box, steps: int) -> tuple[Floats, Floats]:
 
 
 def on_earth(grid: Grid) -> Box:
-    """A grid's pixels, less the half rows that some global grids have beyond the poles."""
+    """Return a grid's pixel extent, less the half rows that some global grids have past a pole."""
     world = cylinder(grid.crs)
     if not (world and horizontal(grid.crs).is_geographic) or grid.is_rotated:
         return grid.window
@@ -84,11 +88,11 @@ def on_earth(grid: Grid) -> Box:
 
 
 def unrolled(x: Floats, period: float | None) -> Floats:
-    """A lattice of x without jumps of a whole turn between neighbours."""
+    """Unwrap a 2D array of x, so that no neighbours differ by a jump of a whole period."""
     valid = np.isfinite(x)
     if period is None or np.nanmax(x) - np.nanmin(x) < period / 2:
         return x
-    # Row by row, there and back, so that each point follows a neighbour.
+    # Alternate rows are reversed, so that each point follows one of its neighbours.
     snake = np.arange(x.size).reshape(x.shape)
     snake[1::2] = snake[1::2, ::-1]
     order = snake.ravel()[valid.ravel()[snake.ravel()]]
@@ -98,6 +102,7 @@ def unrolled(x: Floats, period: float | None) -> Floats:
 
 
 def _image(convert: Convert, box: Box, steps: int, period: float | None) -> Box | None:
+    """Return a box that bounds `box` once it is converted, or None if no point converts."""
     x, y = convert(*lattice(box, steps))
     if np.isnan(x).all():
         return None
@@ -106,8 +111,11 @@ def _image(convert: Convert, box: Box, steps: int, period: float | None) -> Box 
 
 
 def _span(values: Floats) -> tuple[float, float]:
-    """What a smooth surface through a lattice can reach. Near a cut or a pole, that is far."""
-    # Curvature bounds what lies between nodes. Beside nodes with no image, only slope does.
+    """Return the least and greatest value that a smooth surface through the samples can reach.
+
+    Near a pole or a discontinuity of the projection, the range is much wider than the samples'.
+    """
+    # Curvature bounds the values between samples. Beside a NaN sample, only the slope does.
     order = 1 if np.isnan(values).any() else 2
     changes = (np.nan_to_num(np.abs(np.diff(values, order, axis))).max() for axis in (0, 1))
     margin = sum(changes) * (4 if order == 1 else 1)
@@ -115,7 +123,7 @@ def _span(values: Floats) -> tuple[float, float]:
 
 
 def _copies(box: Box, near: Box, period: float | None) -> Iterator[Box]:
-    """`box` at each turn of the globe at which it may meet `near`."""
+    """Yield `box` shifted by each whole number of periods at which it may meet `near`."""
     left, top, right, bottom = box
     if period is None:
         yield box

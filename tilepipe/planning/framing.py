@@ -19,6 +19,7 @@ _ROUNDING = 1e-3  # pixels by which a cutline may miss the source's grid
 
 
 def resolve_like(target: Target) -> Target:
+    """Return the target with the CRS, bounds and resolution of its `like` raster, if it has one."""
     if not target.like:
         return target
     try:
@@ -33,7 +34,7 @@ def resolve_like(target: Target) -> Target:
             "Give `crs`, `bounds` and `resolution` instead."
         )
     resolution = abs(grid.transform.a), abs(grid.transform.e)
-    # Its heights are no part of its grid: they change only when the target asks.
+    # The raster's vertical CRS is dropped: heights are converted only when the target asks.
     quantized = {"crs": horizontal(wkt).to_wkt(), "bounds": grid.bounds, "resolution": resolution}
     return target.model_copy(update=quantized)
 
@@ -41,6 +42,7 @@ def resolve_like(target: Target) -> Target:
 def resolve_extent(
     target: Target, crs: str, placed: Sequence[ProjectedMosaic], outline: list[Polygon]
 ) -> Target:
+    """Return the target with `bounds_crs`, `crop` and `size` turned into bounds and resolution."""
     bounds, resolution = target.bounds, target.resolution
     if bounds and target.bounds_crs:
         bounds = _converted(bounds, target.bounds_crs, crs)
@@ -55,7 +57,7 @@ def resolve_extent(
         if not (projection.pipeline or resolution or mosaic.grid.is_rotated):
             bounds = _whole_pixels(bounds, mosaic.grid)
     if target.size:
-        # With the span known, any resolution tells it; a coarse one is within every limit.
+        # Given bounds, any resolution yields the extent, and a coarse one passes the size limits.
         span = {"bounds": bounds, "resolution": bounds and (bounds[3] - bounds[1],) * 2}
         natural = target_grid(target.model_copy(update=span), crs, placed)
         west, south, east, north = bounds = bounds or natural.bounds
@@ -78,7 +80,7 @@ def _converted(bounds: Bounds, own_crs: str, crs: str) -> Bounds:
 
 
 def _whole_pixels(bounds: Bounds, source: Grid) -> Bounds:
-    """The source's own pixels inside the bounds, so that cropping shifts nothing."""
+    """Shrink bounds to whole pixels of the source, so that cropping does not shift the grid."""
     a, _, c, _, e, f = source.transform[:6]
     left, right = (bounds[0] - c) / a, (bounds[2] - c) / a
     top, bottom = (bounds[3] - f) / e, (bounds[1] - f) / e

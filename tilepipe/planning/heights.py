@@ -1,4 +1,4 @@
-"""What the heights mean: their units and vertical datum, in each source and in the target."""
+"""Work out the units and vertical datum of the heights, in each source and in the target."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,14 +24,14 @@ _EPSG_UNITS = {
     "us-ft": ("US survey foot", 9003),
 }
 _ELLIPSOIDAL = "ellipsoidal height"
-# A GeoTIFF cannot hold a projected CRS with a third axis, but it can hold this beside a flat one.
+# A GeoTIFF cannot hold a 3D projected CRS, but it can hold a 2D one compounded with this.
 _ELLIPSOID_AS_DATUM = (
     f'VERTCRS["{_ELLIPSOIDAL}",VDATUM["Ellipsoid"],CS[vertical,1],AXIS["h",up],UNIT["metre",1]]'
 )
 
 
 class Vertical(NamedTuple):
-    """What heights are measured from."""
+    """A vertical reference is what heights are measured from: a vertical CRS, or the ellipsoid."""
 
     crs: CRS | None  # None for the ellipsoid of the horizontal CRS
 
@@ -40,7 +40,7 @@ class Vertical(NamedTuple):
 
     @property
     def datum(self) -> str:
-        """The same whatever the unit."""
+        """Return a key that identifies the vertical datum, whatever the unit."""
         if self.crs is None:
             return "ellipsoid"
         if self.crs.is_bound:  # defined by a geoid grid of its own
@@ -49,6 +49,7 @@ class Vertical(NamedTuple):
 
     @property
     def metres(self) -> float:
+        """Return the length of the height unit in metres."""
         return self.crs.axis_info[0].unit_conversion_factor if self.crs else 1.0
 
     @property
@@ -56,11 +57,13 @@ class Vertical(NamedTuple):
         return min(METRES, key=lambda name: abs(METRES[name] - self.metres))
 
     def over(self, flat: CRS) -> CRS:
+        """Return the 3D or compound CRS that combines a horizontal CRS with this reference."""
         if self.crs is None:
             return flat.to_3d()
         return CRS(CompoundCRS(f"{flat.name} + {self.crs.name}", [flat, self.crs]).to_wkt())
 
     def measured_in(self, units: str) -> "Vertical":
+        """Return this reference in other units. The ellipsoid and a bound CRS are unchanged."""
         if self.crs is None or self.crs.is_bound or units == self.units:
             return self
         described = self.crs.to_json_dict()
@@ -79,7 +82,10 @@ class Vertical(NamedTuple):
 
 
 class TargetHeights(NamedTuple):
-    """What the target asks for. Heights change only where it does."""
+    """These are the vertical reference and units that the target asks for.
+
+    Heights are converted only in the respects that are not None.
+    """
 
     crs: str  # WKT, with the vertical part if there is one
     vertical: Vertical | None
@@ -87,6 +93,7 @@ class TargetHeights(NamedTuple):
 
 
 def target_heights(target: Target) -> TargetHeights:
+    """Return the target's full CRS, vertical reference and units, or raise if they conflict."""
     crs = CRS(target.crs)
     if not (crs.is_projected or crs.is_geographic):
         raise TilepipeError(
@@ -117,9 +124,10 @@ def target_heights(target: Target) -> TargetHeights:
 
 
 def vertical_of(raster: Raster) -> Vertical | None:
+    """Return a raster's vertical reference, or None if it is unknown."""
     if raster.vertical_crs:
         return _named(raster.vertical_crs, f"{raster}: its `vertical_crs`")
-    # Read from a GeoTIFF, our own stand-in for the ellipsoid has its name but no datum.
+    # When read back from a GeoTIFF, _ELLIPSOID_AS_DATUM keeps its name but loses its datum.
     own = vertical_part(raster.grid.crs)
     return own if own and own.crs is None else None
 
@@ -127,7 +135,12 @@ def vertical_of(raster: Raster) -> Vertical | None:
 def in_common_units(
     rasters: Sequence[Raster], wanted: TargetHeights
 ) -> tuple[list[Raster], str | None]:
-    """The rasters, scaled as they are read, so that feet and metres on one grid are one layer."""
+    """Return the rasters, set to be scaled to the target's unit on reading, and that unit.
+
+    Scaling on reading lets rasters in feet and in metres on one grid form one layer. If the target
+    names no unit, the rasters are unchanged, and the unit is the one that they all declare, or
+    None. Raise if their units or vertical datums differ and the target does not choose one.
+    """
     if wanted.vertical is None:
         datums = _first_of_each(rasters, lambda r: (v := vertical_of(r)) and v.datum)
         if len(known := [raster for datum, raster in datums.items() if datum]) > 1:
@@ -177,6 +190,7 @@ def _first_of_each(
 
 
 def _named(text: str, key: str) -> Vertical:
+    """Parse a vertical CRS that the user gave as `key`, and raise if it has no vertical part."""
     if vertical := vertical_part(text):
         return vertical
     raise TilepipeError(
@@ -187,6 +201,7 @@ def _named(text: str, key: str) -> Vertical:
 
 @lru_cache(maxsize=256)
 def vertical_part(text: str) -> Vertical | None:
+    """Return the vertical reference of a CRS, or of "ellipsoidal", or None if it has none."""
     if text == "ellipsoidal":
         return Vertical(None)
     crs = CRS(text)

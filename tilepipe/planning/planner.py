@@ -1,4 +1,4 @@
-"""Plan a job: everything that headers can tell, settled before any work starts."""
+"""Plan a job: decide everything that the headers can tell, before any work starts."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -35,11 +35,12 @@ from tilepipe.planning.target import ProjectedMosaic, target_grid
 from tilepipe.planning.zoom import job_grid
 from tilepipe.sources.raster import Raster
 
-# Where two grids abut, each may place a pixel a hair outside itself. This closes that gap.
+# Where two layers abut, rounding can put a pixel just outside both. This tolerance closes the gap.
 _SEAM = 2.0**-9
 
 
 def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
+    """Group the rasters into layers, choose the target grid, and cut it into chunks."""
     target = resolve_like(config.target)
     wanted, search = target_heights(target), GridSearch(target.grids)
     rasters, units = in_common_units(rasters, wanted)
@@ -114,21 +115,26 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
 
 
 def _treatment(wanted: TargetHeights, raster: Raster) -> Hashable:
+    """Return the settings that rasters must share to be in one mosaic."""
     vertical = wanted.vertical and vertical_of(raster)
     return vertical and vertical.datum, raster.operation, raster.feather
 
 
 def _placed(mosaic: Mosaic, operation: Operation) -> ProjectedMosaic:
+    """Pair a mosaic with its projection to the coordinates of the target's CRS."""
     ends = mosaic.grid.transform, Affine.identity()
     return mosaic, Projection(*ends, operation.pipeline, mosaic.period, grids=operation.grids)
 
 
 class _Spread(NamedTuple):
+    """This pairs a layer with the parts of the target that each of its tiles can affect."""
+
     layer: Layer
-    reaches: list[list[Window]]  # for each tile, the target pixels that it may bear on
+    reaches: list[list[Window]]  # windows of the target, for each tile
 
 
 def _spread(mosaic: Mosaic, footprints: Footprints) -> _Spread:
+    """Make a layer of those tiles of a mosaic that can affect the target."""
     tiles, reaches = [], []
     for raster, window in mosaic.tiles:
         covered, reached = footprints.of(window)
@@ -140,6 +146,10 @@ def _spread(mosaic: Mosaic, footprints: Footprints) -> _Spread:
 
 
 def _chunks(spreads: Sequence[_Spread], size: int) -> tuple[Chunk, ...]:
+    """Return the chunks that a tile may cover, row by row, each with the tiles that it needs.
+
+    Each overlap of two tiles is given to just one chunk to measure.
+    """
     touched: set[Window] = set()
     parts: dict[Window, list[Layer]] = defaultdict(list)
     for layer, reaches in spreads:
@@ -162,6 +172,7 @@ def _chunks(spreads: Sequence[_Spread], size: int) -> tuple[Chunk, ...]:
 
 
 def _inside(cutline: Cutline, chunks: Sequence[Chunk], grid: Grid) -> tuple[Chunk, ...]:
+    """Return the chunks that the cutline touches."""
     size = chunks[0].square.width
     touched = cutline.touched(grid.window, size)
     return tuple(c for c in chunks if touched[c.square.top // size, c.square.left // size])
@@ -176,6 +187,7 @@ def _listed(bounds: Bounds) -> str:
 
 
 def _all_missed(config: Config, grid: Grid, placed: Sequence[ProjectedMosaic]) -> TilepipeError:
+    """Return the error for a target that no source touches."""
     whole = config.target.model_copy(update={"bounds": None, "resolution": None, "align": False})
     sources = _listed(target_grid(whole, grid.crs, placed).bounds)
     asked = _listed(config.target.bounds or grid.bounds)

@@ -1,4 +1,4 @@
-"""Sort rasters into mosaics: those on one grid are filtered as one."""
+"""Group rasters that share a pixel grid into mosaics, each of which is resampled as one raster."""
 
 from __future__ import annotations
 
@@ -20,16 +20,18 @@ from tilepipe.planning.crs import area, cylinder, equivalent, gather
 from tilepipe.sources.raster import Raster
 
 _SLACK = 0.001  # pixels by which edges on one grid may differ
-_CLOSING = 0.25  # pixels by which a grid round the globe may miss its own start
+_CLOSING = 0.25  # pixels by which a global grid's period may differ from a whole number
 
-# What is done to a raster after the warp, or steers it. A mosaic has only one.
+# This returns the settings, used in or after the warp, that a mosaic's rasters must all share.
 Treatment = Callable[[Raster], Hashable]
 
 
 @dataclass(frozen=True, slots=True)
 class Mosaic:
+    """A mosaic is a set of rasters on one pixel grid, each with its window on that grid."""
+
     grid: Grid
-    tiles: tuple[tuple[Raster, Window], ...]  # earlier wins
+    tiles: tuple[tuple[Raster, Window], ...]  # where they overlap, the earlier one wins
 
     def __str__(self) -> str:
         more = len(self.tiles) - 1
@@ -37,11 +39,11 @@ class Mosaic:
 
     @property
     def first(self) -> Raster:
-        """It speaks for them all in what a layer has only one of, such as its feather."""
+        """Return the first raster, which supplies the settings that all share, such as feather."""
         return self.tiles[0][0]
 
     def landmarks(self) -> tuple[Floats, Floats]:
-        """Coordinates spread over every tile, short of its edges."""
+        """Return the CRS coordinates of 3 × 3 points in every tile, all just inside its edges."""
         left, top, right, bottom = np.array([window for _, window in self.tiles]).T[..., None]
         across, down = (shares.ravel() for shares in np.meshgrid(*[(0.01, 0.5, 0.99)] * 2))
         cols, rows = left + (right - left) * across, top + (bottom - top) * down
@@ -49,16 +51,16 @@ class Mosaic:
 
     @property
     def period(self) -> float | None:
-        """Pixels once round the globe, where x is a longitude."""
+        """Return the number of pixels once round the globe, or None if x does not wrap."""
         period = _period(self.grid)
-        # A global grid whose header rounds the cell size still meets itself.
+        # A global grid must wrap exactly, even if its header rounds the cell size.
         if period and self.grid.width >= round(period) and abs(period - round(period)) < _CLOSING:
             return round(period)
         return period
 
 
 class _Stretch(NamedTuple):
-    """The factors on a header's cell size that would put every edge so far on one grid.
+    """This is the range of factors on a header's cell size that put every edge so far on one grid.
 
     Headers round the cell size. That is harmless over one tile, but adds up over a continent.
     """
@@ -71,7 +73,10 @@ class _Stretch(NamedTuple):
         return 1.0 if self.low <= 1 <= self.high else (self.low + self.high) / 2
 
     def fitted(self, position: float, edge: int) -> _Stretch | None:
-        """Narrowed, so that `position`, in header cells, falls on `edge`."""
+        """Narrow the range so that `position`, in header cells, falls on the pixel edge `edge`.
+
+        Return None if no factor in the range does that.
+        """
         if edge == 0:
             return self if abs(position) <= _SLACK else None
         low, high = sorted((position / (edge + _SLACK), position / (edge - _SLACK)))
@@ -80,11 +85,15 @@ class _Stretch(NamedTuple):
 
 
 class _Fit(NamedTuple):
+    """A fit is a raster's window on a group's grid, and the group's cell size ranges with it."""
+
     window: Window
     stretches: tuple[_Stretch, _Stretch]
 
 
 class _Group:
+    """A group is a mosaic being built: the rasters that fit the grid of its first, the anchor."""
+
     def __init__(self, anchor: Grid, treatment: Hashable) -> None:
         self.anchor, self.treatment = anchor, treatment
         self.stretches = _Stretch(), _Stretch()
@@ -92,6 +101,7 @@ class _Group:
         self.after: set[_Group] = set()  # the groups that must win over this one
 
     def fit(self, grid: Grid, treatment: Hashable) -> _Fit | None:
+        """Return where a grid lies on this group's, or None if it cannot join the group."""
         if treatment != self.treatment or not equivalent(grid.crs, self.anchor.crs):
             return None
         cols = np.array([0.0, grid.width, 0.0, grid.width])
@@ -109,12 +119,13 @@ class _Group:
         return _Fit(grid.window.moved(*corner), (stretches[0], stretches[1]))
 
     def lattice(self) -> list[tuple[float, float, float]]:
-        """For x and for y: where it starts, and its least and greatest cell size."""
+        """Return the origin, the least cell size and the greatest, for x and then for y."""
         a, _, c, _, e, f = self.anchor.transform[:6]
         sides = zip((c, f), (a, e), self.stretches, strict=True)
         return [(start, abs(cell) * at.low, abs(cell) * at.high) for start, cell, at in sides]
 
     def follows(self, other: _Group) -> bool:
+        """Return whether `other` must take priority over this group, directly or indirectly."""
         seen: set[_Group] = set()
         waiting = [self]
         while waiting:
@@ -124,9 +135,10 @@ class _Group:
         return other in seen
 
     def mosaics(self) -> list[Mosaic]:
-        """One, with tiles on both sides of the antimeridian brought together.
+        """Return the group as one mosaic, joining tiles on the two sides of the antimeridian.
 
-        Two where no whole number of cells circles the globe, as the sides are then on two grids.
+        If no whole number of cells circles the globe, the two sides are on different grids, and
+        each becomes a mosaic.
         """
         across, down = (stretch.factor for stretch in self.stretches)
         a, b, c, d, e, f = self.anchor.transform[:6]
@@ -144,7 +156,7 @@ class _Group:
         extent = reduce(or_, (window for _, window in tiles))
         if self.anchor.is_rotated:
             x, y = map(float, to_world(cells, np.array(extent.left), np.array(extent.top)))
-        else:  # the outermost tiles' own numbers, so that cutting a raster up changes no bit
+        else:  # copy the outermost tiles' origins, so that splitting a raster changes no bit
             x = min(tiles, key=lambda tile: tile[1].left)[0].grid.transform.c
             y = min(tiles, key=lambda tile: tile[1].top)[0].grid.transform.f
         transform = Affine(cells.a, cells.b, x, cells.d, cells.e, y)
@@ -153,7 +165,7 @@ class _Group:
 
 
 def stitch(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosaic]:
-    """Mosaics, in an order that lets every raster win over the later ones that it overlaps."""
+    """Group rasters into mosaics, ordered so that each raster wins over later ones it overlaps."""
     only = _Group(rasters[0].grid, treatment(rasters[0]))
     for raster in rasters:
         if not (fit := only.fit(raster.grid, treatment(raster))):
@@ -164,10 +176,15 @@ def stitch(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosaic]:
 
 
 def _stitch_mixed(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosaic]:
+    """Group rasters that do not all fit one mosaic.
+
+    Each joins the first group that it fits without upsetting the priority of overlapping rasters,
+    or else starts a new one.
+    """
     boxes = np.array([_box(raster.grid) for raster in rasters])
     groups: list[_Group] = []
     homes: list[_Group] = []
-    lattices = np.empty((len(rasters), 2, 3))  # of each group
+    lattices = np.empty((len(rasters), 2, 3))  # `_Group.lattice` for each group
     for number, raster in enumerate(rasters):
         winners = {homes[earlier] for earlier in _overlapping(boxes[:number], boxes[number])}
         own = raster.grid, treatment(raster)
@@ -194,7 +211,10 @@ def _stitch_mixed(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosai
 
 
 def _likely(lattices: Floats, grid: Grid) -> list[int]:
-    """Those that `grid` may start on a pixel edge of: a quick test of all the groups at once."""
+    """Return the indices of the groups that may have a pixel corner at the origin of `grid`.
+
+    This is a quick test of all the groups at once. `_Group.fit` makes the exact one.
+    """
     if grid.is_rotated:
         return list(range(len(lattices)))
     starts, least, greatest = np.moveaxis(lattices, -1, 0)
@@ -205,7 +225,7 @@ def _likely(lattices: Floats, grid: Grid) -> list[int]:
 
 
 def _box(grid: Grid) -> tuple[float, float, float, float]:
-    """In degrees: its centre, and half its width and height less the slack."""
+    """Return a grid's centre, and half its width and height less the slack, all in degrees."""
     box = area(grid)
     if box is None:
         return 0, 0, 180, 90
@@ -220,6 +240,7 @@ def _box(grid: Grid) -> tuple[float, float, float, float]:
 
 
 def _overlapping(boxes: Floats, box: Floats) -> list[int]:
+    """Return the indices of the `boxes` that overlap `box`, all in the form that `_box` gives."""
     apart = np.abs(boxes[:, :2] - box[:2])
     apart[:, 0] = np.abs(wrapped(apart[:, 0], 360))
     return [int(n) for n in np.flatnonzero((apart < boxes[:, 2:] + box[2:]).all(axis=1))]

@@ -1,4 +1,4 @@
-"""The target grid: what the config says, and gdalwarp's choice for the rest."""
+"""Choose the target grid, using gdalwarp's defaults for whatever the config leaves out."""
 
 import math
 from collections.abc import Sequence
@@ -19,18 +19,21 @@ from tilepipe.planning.stitch import Mosaic
 MAX_SIDE = 2**26
 MAX_PIXELS = 2**42  # five times the whole Earth at 30 m
 _WIDEST_MAP = 1e9  # metres; only a projection that runs to infinity gets this far
-_ROUNDING = 1e-8  # pixels that `align` forgives
+_ROUNDING = 1e-8  # pixels of rounding error that `align` ignores
 
-# A mosaic, and its projection to the target's CRS coordinates.
+# This pairs a mosaic with its projection to the coordinates of the target's CRS.
 ProjectedMosaic = tuple[Mosaic, Projection]
 
 
 class _Suggestion(NamedTuple):
+    """A suggestion is the default extent and pixel size, as from GDALSuggestedWarpOutput."""
+
     bounds: Bounds
     resolution: tuple[float, float]
 
 
 def target_grid(target: Target, crs: str, placed: Sequence[ProjectedMosaic]) -> Grid:
+    """Return the target's grid, deriving any missing bounds or resolution from the sources."""
     world = cylinder(crs)
     bounds, resolution = target.bounds, target.resolution
     if bounds and bounds[0] > bounds[2]:
@@ -55,7 +58,7 @@ def target_grid(target: Target, crs: str, placed: Sequence[ProjectedMosaic]) -> 
             "Use a finer one."
         )
     _check_size((east - west) / x_step, (north - south) / y_step, x_step, target, crs)
-    if not target.bounds:  # whole pixels of the suggested size, before anything else
+    if not target.bounds:  # first round the extent to whole pixels of the suggested size
         x_suggested, y_suggested = suggested.resolution
         east = west + _count(east - west, x_suggested) * x_suggested
         south = north - _count(north - south, y_suggested) * y_suggested
@@ -105,6 +108,7 @@ def _check_finite(bounds: Bounds, crs: str) -> None:
 def _suggest_all(
     placed: Sequence[ProjectedMosaic], world: Cylinder | None, crs: str
 ) -> _Suggestion:
+    """Return the union of the mosaics' suggested bounds, and the finest of their resolutions."""
     suggestions = [found for each in placed if (found := _suggest(*each, world))]
     if not suggestions:
         raise TilepipeError(
@@ -122,7 +126,11 @@ def _suggest_all(
 
 
 def _suggest(mosaic: Mosaic, projection: Projection, world: Cylinder | None) -> _Suggestion | None:
-    """Square pixels, as many along the diagonal as the source has."""
+    """Suggest bounds and a resolution for one mosaic, or return None if the CRS cannot show it.
+
+    A mosaic that is neither reprojected nor rotated keeps its grid. Any other gets square pixels,
+    as many along the diagonal as the source has.
+    """
     grid = mosaic.grid
     if not (projection.pipeline or grid.is_rotated):
         return _Suggestion(grid.bounds, (abs(grid.transform.a), abs(grid.transform.e)))
@@ -151,29 +159,30 @@ def _suggest(mosaic: Mosaic, projection: Projection, world: Cylinder | None) -> 
             diagonal = math.nan
     if not (east > west and north > south):
         return None
-    # Round a pole the corners can meet, and then say nothing about the size.
+    # Around a pole the corners can coincide, so their distance is no measure of the size.
     if not diagonal > math.hypot(east - west, north - south) / 10:
         diagonal = math.hypot(east - west, north - south)
     step = diagonal / math.hypot(grid.width, grid.height)
-    if circles:  # so that the ends meet
+    if circles:  # a whole number of pixels must span the globe
         step = (east - west) / _count(east - west, step)
     width, height = _count(east - west, step) * step, _count(north - south, step) * step
-    if world and north - height < world.south - step * _ROUNDING:  # rounded over the world's edge
+    if world and north - height < world.south - step * _ROUNDING:  # rounded past the south limit
         north = min(world.south + height, world.north)
         height = max(math.floor((north - world.south) / step + _ROUNDING), 1) * step
     return _Suggestion((west, north - height, west + width, north), (step, step))
 
 
 def _rim_circles(x: Floats, period: float) -> bool:
-    """Whether a lattice's rim goes once round the globe, as it does about a pole."""
+    """Return whether the border of a 2D array of x circles the globe, as it does around a pole."""
     rim = np.concatenate([x[0], x[:, -1], x[-1, ::-1], x[::-1, 0]])
     return bool(abs(wrapped(np.diff(rim), period).sum()) > period / 2)
 
 
 def _along_cuts(projection: Projection, nodes: Floats) -> Floats:
-    """Where the map ends between neighbours in `nodes`, [column | row | x | y] on a lattice.
+    """Return the target points on each side of every break in the map between sample points.
 
-    A cut or a horizon can hide much of the map from the lattice itself.
+    `nodes` holds [column | row | x | y] for a regular grid of points. A discontinuity or a horizon
+    can hide much of the map from those points, so each break is located by bisection.
     """
 
     def apart(one: Floats, other: Floats) -> Floats:
@@ -194,7 +203,7 @@ def _along_cuts(projection: Projection, nodes: Floats) -> Floats:
 
 
 def _on_cylinder(x: Floats, world: Cylinder) -> Floats:
-    """A lattice's x without its jump at the antimeridian, centred on the usual turn."""
+    """Unwrap a 2D array of x at the antimeridian, and bring its middle into the usual range."""
     x = unrolled(x, world.period)
     middle = (np.nanmin(x) + np.nanmax(x)) / 2 - world.centre
     return x - world.period * math.ceil(middle / world.period - 0.5 - 1e-4)
@@ -206,7 +215,10 @@ def _inside(grid: Grid, x: Floats, y: Floats, period: float | None) -> list[bool
 
 
 def _resolution_within(bounds: Bounds, mosaic: Mosaic, projection: Projection) -> float:
-    """The finest that the source gets inside the bounds, leaving out the likes of a pole."""
+    """Return the source's finest pixel size inside the bounds, in the target's units.
+
+    Outliers, such as the pixels at a pole, are ignored.
+    """
     west, south, east, north = bounds
     nudge = min(east - west, north - south) / 1000
     u, v = lattice((west, south, east, north), 9)
@@ -227,14 +239,14 @@ def _resolution_within(bounds: Bounds, mosaic: Mosaic, projection: Projection) -
 
 
 def _without_blank_borders(grid: Grid, mosaic: Mosaic, projection: Projection) -> Grid:
-    """As gdalwarp, drop outer rows and columns that lie wholly past the source's edge."""
+    """Drop outer rows and columns that lie wholly past the source's edge, as gdalwarp does."""
     source, period = mosaic.grid, mosaic.period
     if source.is_rotated:
         return grid
     locate = replace(projection, target=grid.transform).to_source
 
     def blank(kept: Window) -> list[bool]:
-        """Left, top, right and bottom."""
+        """Return whether the left, top, right and bottom edges each lie outside the source."""
         u = np.linspace(kept.left + 0.5, kept.right - 0.5, min(kept.width, 4096))
         v = np.linspace(kept.top + 0.5, kept.bottom - 0.5, min(kept.height, 4096))
         left, right = (locate(np.full_like(v, end), v)[0] for end in (u[0], u[-1]))
@@ -245,7 +257,7 @@ def _without_blank_borders(grid: Grid, mosaic: Mosaic, projection: Projection) -
 
     kept = grid.window
     # Rounding and `align` add a source pixel and a target pixel at most. More would be a
-    # projection that turns the source about.
+    # projection that rotates or flips the source.
     enlargement = max(grid.width / source.width, grid.height / source.height)
     for _ in range(min(math.ceil(enlargement) + 1, 1000)):
         left, top, right, bottom = blank(kept)

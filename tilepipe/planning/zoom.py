@@ -1,4 +1,4 @@
-"""Targets on the WebMercatorQuad grid of a web map: whole tiles of one zoom."""
+"""Fit the target to the WebMercatorQuad grid of a web map, in whole tiles of one zoom level."""
 
 import math
 from collections.abc import Sequence
@@ -15,11 +15,12 @@ from tilepipe.errors import TilepipeError
 from tilepipe.planning.crs import equivalent, name_of
 from tilepipe.planning.target import MAX_PIXELS, MAX_SIDE, ProjectedMosaic, target_grid
 
-_ZOOM_ROUNDING = 1e-4  # forgives a resolution written to five figures
+_ZOOM_ROUNDING = 1e-4  # zoom levels; allows for a resolution written to five figures
 _EDGE_ROUNDING = 0.05  # pixels by which bounds may pass a tile's edge
 
 
 def job_grid(config: Config, crs: str, placed: Sequence[ProjectedMosaic]) -> Grid:
+    """Return the job's grid: whole web map tiles for PMTiles or `zoom`, or else `target_grid`."""
     target = config.target
     sizes = {output.tile_size for output in config.outputs if output.is_web_tiles}
     if not sizes and target.zoom is None:
@@ -41,7 +42,7 @@ def job_grid(config: Config, crs: str, placed: Sequence[ProjectedMosaic]) -> Gri
     step = webmap.resolution(zoom, tile_size)
     bounds = target.bounds
     if bounds is None:
-        # Roughly first, so that a grid that is too large is refused in terms of `zoom`.
+        # Check a coarse extent first, so that the error for too large a grid names `zoom`.
         rough = _extent(target, max(step, WORLD / 2**20), crs, placed)
         _check_size(_tiles_over(rough, zoom, tile_size), zoom, tile_size)
         bounds = _extent(target, step, crs, placed)
@@ -53,6 +54,11 @@ def job_grid(config: Config, crs: str, placed: Sequence[ProjectedMosaic]) -> Gri
 
 
 def _zoom(target: Target, tile_size: int, crs: str, placed: Sequence[ProjectedMosaic]) -> int:
+    """Return the zoom that the target asks for, or else the lowest as fine as the sources.
+
+    Raise if the target has a resolution that is not that of the zoom.
+    """
+
     def first_as_fine_as(step: float) -> int:
         return min(max(math.ceil(webmap.zoom_at(step, tile_size) - _ZOOM_ROUNDING), 0), MAX_ZOOM)
 
@@ -81,13 +87,14 @@ def _extent(target: Target, step: float, crs: str, placed: Sequence[ProjectedMos
 
 
 def _tiles_over(bounds: Bounds, zoom: int, tile_size: int) -> Window:
+    """Return the columns and rows of the web map tiles that cover the bounds."""
     west, south, east, north = bounds
     east += WORLD * (west > east)
     count, slack = 1 << zoom, _EDGE_ROUNDING / tile_size
     left, top, right, bottom = ((at / WORLD + 0.5) * count for at in (west, -north, east, -south))
     tiles = Window.around(left + slack, top + slack, right - slack, bottom - slack)
     tiles |= Window(tiles.left, tiles.top, tiles.left + 1, tiles.top + 1)
-    # Ends that all but meet round the globe would share a pixel of zoom 0, or overlap.
+    # If the ends nearly meet round the globe, they would overlap or share a pixel of zoom 0.
     wraps = tiles.left // count != (tiles.right - 1) // count
     if wraps and tiles.width > count - count / tile_size:
         tiles = tiles._replace(left=0, right=count)

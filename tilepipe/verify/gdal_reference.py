@@ -1,4 +1,4 @@
-"""A chunk as GDAL's warper makes it, at those pixels where GDAL and tilepipe mean the same."""
+"""Warp a chunk with GDAL as a reference, at the pixels where GDAL and tilepipe should agree."""
 
 import math
 from collections.abc import Iterator
@@ -21,13 +21,14 @@ from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import horizontal
 from tilepipe.verify.tolerance import Comparison, relief
 
-_LARGEST, _SMALLEST = 512, 32  # windows of the target; GDAL takes one filter width for each
+_LARGEST, _SMALLEST = 512, 32  # target pixels a side; GDAL uses one filter width per window
 _SOURCE_PIXELS = 8 << 20
 _STEADY = 0.003  # the share by which a filter's width may vary over a window
 _NEAR_TIE = 0.002  # source pixels
 
 
 def gdal_comparison(plan: Plan, chunk: Chunk, read: ReadWindow) -> Comparison:
+    """Return GDAL's heights for a chunk. Pixels that cannot be compared have a relief of NaN."""
     grid, method = plan.spec.grid, plan.sampling.method
     area = chunk.square & grid.window
     heights, ranges = void(area.shape), void(area.shape)
@@ -48,7 +49,7 @@ def gdal_comparison(plan: Plan, chunk: Chunk, read: ReadWindow) -> Comparison:
 def _steady_windows(
     layer: Layer, window: Window, method: Method
 ) -> Iterator[tuple[Window, Floats]]:
-    """Parts of `window` over which one filter serves, each with its scale along x and y."""
+    """Yield the parts of `window` with a near-constant filter width, and their x and y scales."""
     u, v = _corners(window)
     at = layer.projection.to_source
     across = np.subtract(at(u + 0.5, v), at(u - 0.5, v))  # [axis of the source, corner]
@@ -71,12 +72,15 @@ def _steady_windows(
 def _warp(
     layer: Layer, grid: Grid, window: Window, scales: Floats, method: Method, read: ReadWindow
 ) -> tuple[Heights, Heights] | None:
-    """Heights, and their relief."""
+    """Warp one window with GDAL, and return the heights and the source's relief around each.
+
+    Return None if GDAL's result would not be comparable.
+    """
     widths = _widths(method, scales)
     if method is Method.CUBICSPLINE and widths.max() > 1:
-        return None  # GDAL's has negative weights
+        return None  # GDAL's widened cubic spline has negative weights
     if method in (Method.BILINEAR, Method.CUBIC) and 1 < widths.max() < 2:
-        return None  # GDAL switches to widening, where we ease into it
+        return None  # GDAL widens the filter abruptly here, and tilepipe gradually
     v, u = np.mgrid[window.top : window.bottom, window.left : window.right] + 0.5
     x, y = layer.projection.to_source(u, v)
     if not (np.isfinite(x).all() and _same_operation(layer, grid, window)):
@@ -122,7 +126,11 @@ def _widths(method: Method, scales: Floats) -> Floats:
 
 
 def _ties(method: Method, centres: Floats, scale: float) -> NDArray[np.bool_]:
-    """On aligned grids every pixel may be one, which is more than the tolerance allows for."""
+    """Return a mask of the pixels that sample so near a source pixel's edge that either may win.
+
+    They are left out of the comparison. On aligned grids every pixel may be such a tie, which is
+    more than the tolerance allows for.
+    """
     offsets = {Method.NEAREST: [0.0], Method.MIN: [-0.5, 0.5], Method.MAX: [-0.5, 0.5]}
     ties = np.zeros(centres.shape, bool)
     for offset in offsets.get(method, ()):
@@ -132,7 +140,10 @@ def _ties(method: Method, centres: Floats, scale: float) -> NDArray[np.bool_]:
 
 
 def _same_operation(layer: Layer, grid: Grid, window: Window) -> bool:
-    """Between two datums there may be several, and GDAL chooses its own."""
+    """Return whether GDAL maps a window's corners to the same source positions as tilepipe.
+
+    There may be several operations between two datums, and GDAL chooses its own.
+    """
     source, target = _source_crs(layer), horizontal(grid.crs)
     u, v = _corners(window)
     ours = layer.projection.to_source(u, v)
@@ -143,7 +154,7 @@ def _same_operation(layer: Layer, grid: Grid, window: Window) -> bool:
     with rasterio.Env(session=DummySession()):
         world = transform(target.to_wkt(), source.to_wkt(), *to_world(grid.transform, u, v))
     apart = np.subtract(to_pixels(layer.projection.source, *np.array(world)), ours)
-    # On one datum, only a whole turn of the globe is an excuse.
+    # On one datum, the positions can disagree only by a whole turn of the globe.
     limit = layer.projection.source_period if source.datum == target.datum else None
     return bool(np.abs(apart).max() < (limit / 2 if limit else 0.0002))
 
@@ -158,6 +169,7 @@ def _corners(window: Window) -> tuple[Floats, Floats]:
 
 
 def _placement(whole: Affine, window: Window) -> dict[str, object]:
+    """Return the rasterio profile keys that georeference a window of a grid."""
     a, b, _, d, e, _ = whole[:6]
     [c], [f] = to_world(whole, np.array([float(window.left)]), np.array([float(window.top)]))
     return {"transform": Affine(a, b, c, d, e, f), "width": window.width, "height": window.height}

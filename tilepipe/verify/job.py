@@ -1,4 +1,4 @@
-"""Verify a job's outputs: read all of each, then recompute some chunks or all."""
+"""Verify a job's outputs: read every tile of each, then recompute some or all of the chunks."""
 
 import random
 from collections import Counter
@@ -20,12 +20,12 @@ from tilepipe.model.plan import Chunk, Plan
 from tilepipe.sources.read import read_window
 from tilepipe.verify.recompute import recompute
 
-_SAMPLE = 8  # chunks, and as many again of those that have no tiles
+_SAMPLE = 8  # chunks with stored tiles, and as many again without
 
 
 @dataclass
 class Findings:
-    """Of one output."""
+    """These are the results of verifying one output."""
 
     writer: Writer
     tiles: int = 0
@@ -35,14 +35,17 @@ class Findings:
 
 @dataclass
 class Verdict:
+    """These are the results of verifying all of a job's outputs."""
+
     outputs: list[Findings]
     chunks: int
     recomputed: int = 0
-    valid: int = 0  # pixels, in those recomputed
-    checked_by_gdal: int = 0  # of them, by GDAL
+    valid: int = 0  # valid pixels in the recomputed chunks
+    checked_by_gdal: int = 0  # how many of those pixels were also compared with GDAL
 
 
 def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdict:
+    """Verify a job's outputs, recomputing every chunk if `everything`, and otherwise a sample."""
     with ExitStack() as stack:
         with before_start():
             scratch = stack.enter_context(Scratch.temporary(config.run.client_scratch))
@@ -57,6 +60,7 @@ def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdi
 
 
 def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
+    """Read every stored tile of an output, and check its fingerprint against the plan's."""
     findings, pyramid = Findings(writer), writer.pyramid
     faults: list[str] = []
     try:
@@ -85,7 +89,10 @@ def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
 
 
 def _sample(chunks: Sequence[Chunk], outputs: Sequence[Findings]) -> list[Chunk]:
-    """A new one each time. A chunk with a source under it and no tile may be a hole."""
+    """Return a new random sample of the chunks, in row order.
+
+    Chunks that have a source but no stored tile are sampled separately, since they may be holes.
+    """
     empty = {c.square for c in chunks for output in outputs if c.square not in output.occupied}
     sample = []
     for is_empty in (False, True):
@@ -97,6 +104,7 @@ def _sample(chunks: Sequence[Chunk], outputs: Sequence[Findings]) -> list[Chunk]
 def _recompute(
     plan: Plan, chunks: Sequence[Chunk], verdict: Verdict, scratch: Scratch, progress: Progress
 ) -> None:
+    """Recompute chunks, compare them with the intact outputs, and add the results to `verdict`."""
     outputs = [output for output in verdict.outputs if not output.faults]
     writers = [output.writer for output in outputs]
     check = partial(recompute, plan, writers=writers, read=partial(read_window, scratch))

@@ -1,4 +1,4 @@
-"""Compare one chunk of each output with what its sources give."""
+"""Recompute one chunk from its sources, and compare each output with the result."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,17 +16,20 @@ from tilepipe.verify.gdal_reference import gdal_comparison
 from tilepipe.verify.tolerance import Comparison, relief
 from tilepipe.warp.chunk import warp_chunk
 
-# The back ends share their positions, so the result's own relief stands in for the source's.
+# Back ends use the same source positions, so the output's relief can stand in for the source's.
 _NEIGHBOURHOOD = 3
 
 
 class Recomputed(NamedTuple):
+    """This is the result of checking one chunk in every output."""
+
     faults: list[list[str]]  # for each writer
     valid: int  # pixels
-    checked_by_gdal: int  # of them, by GDAL
+    checked_by_gdal: int  # how many of those pixels were also compared with GDAL
 
 
 def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWindow) -> Recomputed:
+    """Check a chunk of each output against GDAL and the CPU back end, and check its overviews."""
     spec = plan.spec
     heights, _ = warp_chunk(plan.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
     ranges = np.nan_to_num(relief(heights, _NEIGHBOURHOOD, _NEIGHBOURHOOD, skip_voids=True))
@@ -44,7 +47,7 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWin
                 among = f", {holes:,} of them holes" * bool(holes)
                 yield f"{int(wrong.sum()):,} pixels differ from {comparison.reference}{among}"
                 return
-        # Tiles that hold no voids hide a void that tied the other way.
+        # Colour tiles store no voids, so one that a tie moved can make an overview differ.
         yield from _overview_faults(writer, spec, window, stored, ties if writer.palette else 0)
 
     checked_by_gdal = int(np.isfinite(gdal.relief).sum())
@@ -55,7 +58,10 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWin
 def _overview_faults(
     writer: Writer, spec: OutputSpec, window: Window, below: Heights, ties: int
 ) -> Iterator[str]:
-    """For as many levels as the chunk has whole pixels."""
+    """Yield a fault for the first overview whose pixels are not the means of the level below.
+
+    Levels are checked only as far as the chunk covers whole pixels of them.
+    """
     for level in range(1, writer.pyramid.depth):
         whole = writer.pyramid.pixels(level - 1)
         if any(edge % 2 and edge != end for edge, end in zip(window, whole, strict=True)):
@@ -69,7 +75,7 @@ def _overview_faults(
             means = np.nansum(fours, (1, 3), np.float64) / np.isfinite(fours).sum((1, 3))
         expected = means.astype(np.float32)
         below = _read(writer, level, window, like=expected)
-        # Sums in float32 lose digits by the size of their terms, not of their result.
+        # The error of a float32 sum scales with the size of its terms, not of its result.
         slack = 1e-3 * np.nan_to_num(np.fmax.reduce(np.abs(fours), (1, 3)))
         wrong = Comparison("", expected, slack).mismatches(below, _quantum(writer, spec))
         if wrong.sum() > ties >> 2 * level:
@@ -78,11 +84,15 @@ def _overview_faults(
 
 
 def _quantum(writer: Writer, spec: OutputSpec) -> float:
+    """Return the extra error allowed for rounding to integers or to a palette's colours."""
     return (writer.palette.step if writer.palette else 0) + (spec.dtype != "float32")
 
 
 def _read(writer: Writer, level: int, window: Window, like: Heights) -> Heights:
-    """Colours hold no voids, nor heights beyond their range, so those are taken from `like`."""
+    """Read a window of one level of an output.
+
+    Colour tiles cannot hold voids, or heights beyond their range, so those are taken from `like`.
+    """
     heights, size = void(window.shape), writer.pyramid.tile_size
     for square in window.squares(size):
         if (tile := writer.read_tile(level, square.top // size, square.left // size)) is not None:

@@ -1,4 +1,4 @@
-"""How far two right answers may differ."""
+"""Define how far stored heights may differ from a reference and still be correct."""
 
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ from tilepipe.core.grid import Heights
 
 
 class Comparison(NamedTuple):
-    """What one witness says of a chunk."""
+    """A comparison holds the heights that one reference, such as GDAL, gives for a chunk."""
 
     reference: str
     heights: Heights
-    relief: Heights  # the range of heights within each pixel's reach; NaN where it cannot say
+    relief: Heights  # the range of heights around each pixel; NaN where it is not to be compared
 
     def mismatches(self, stored: Heights, quantum: float) -> NDArray[np.bool_]:
+        """Return a mask of the stored pixels that miss the tolerance, widened by `quantum`."""
         allowed = 0.002 * self.relief + 1e-6 * np.abs(self.heights) + 0.0001 + quantum
         agreed = np.abs(stored - self.heights) <= allowed
         agreed |= np.isnan(stored) & np.isnan(self.heights)
@@ -23,7 +24,11 @@ class Comparison(NamedTuple):
 
 
 def relief(heights: Heights, across: int, down: int, skip_voids: bool) -> Heights:
-    """The range within so many pixels either way. Beyond the edges is void."""
+    """Return the range of the heights within `across` columns and `down` rows of each pixel.
+
+    Pixels beyond the array count as void. Unless `skip_voids`, a void in range makes the result
+    NaN.
+    """
     ends = []
     for pick in (np.fmax, np.fmin) if skip_voids else (np.maximum, np.minimum):
         extreme = np.pad(heights, ((down, down), (across, across)), constant_values=np.nan)

@@ -1,1 +1,1 @@
-"""From layers of rasters to the heights of one chunk, on any back end."""
+"""Warp layers of rasters into the heights of one chunk, on any back end."""

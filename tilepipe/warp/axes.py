@@ -1,4 +1,8 @@
-"""The separable path: x from the column alone and y from the row alone, with ready weights."""
+"""Compute source positions and filter weights for a separable warp.
+
+A warp is separable where source x depends only on the target column, and source y only on the row.
+The weights can then be tabulated once for each column and each row.
+"""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -17,7 +21,10 @@ _WIDEST_TABLE = 64  # source pixels to a target pixel; past this the tables cost
 
 
 class _Side(NamedTuple):
-    """One side of a block. All the blocks in a row or a column share it, and so its tables."""
+    """A side is a block's range of columns or of rows.
+
+    It is a cache key, so all the blocks in one row or column share the same tables.
+    """
 
     layer: Layer  # without its tiles
     axis: int  # 0 for x, 1 for y
@@ -26,6 +33,8 @@ class _Side(NamedTuple):
 
 
 class _Trace(NamedTuple):
+    """A trace holds the source positions of the pixels along one side of a block."""
+
     edges: Floats
     centres: Floats
     spans: Floats  # from each pixel's first edge to its second
@@ -34,7 +43,7 @@ class _Trace(NamedTuple):
 
 
 def is_separable(layer: Layer, area: Window, nodes: Floats, step: int) -> bool:
-    """By `nodes`, its exact positions every `step` pixels."""
+    """Return whether an area is separable, given its exact source positions every `step` pixels."""
     x, y = nodes[..., 0], nodes[..., 1]
     if not (np.abs(x - x[:1]).max() < _STRAIGHT and np.abs(y - y[:, :1]).max() < _STRAIGHT):
         return False
@@ -45,12 +54,12 @@ def is_separable(layer: Layer, area: Window, nodes: Floats, step: int) -> bool:
 
 
 def separate(layer: Layer, block: Window, method: Method) -> Axes | None:
-    """A separable block's axes, if tables can hold its weights."""
+    """Return the weight tables for a separable block, or None if tables do not suit it."""
     sides = _sides(layer, block)
     across, down = map(_trace, sides)
     if not (across.coarsest <= _WIDEST_TABLE and down.coarsest <= _WIDEST_TABLE):
         return None
-    # Where widening sets in across the block, the width in x depends on the row too.
+    # If the filter starts to widen within the block, its width in x depends on the row too.
     share = widening(method, max(across.finest, down.finest))
     if widening(method, max(across.coarsest, down.coarsest)) - share > 1e-5:
         return None
@@ -58,10 +67,10 @@ def separate(layer: Layer, block: Window, method: Method) -> Axes | None:
 
 
 def axes_reach(axes: Axes, part: Window) -> Window:
-    """The source pixels that `part` of a block may need."""
+    """Return the window of source pixels that `part` of a block may need."""
     x, y = axes.columns.taps[part.left : part.right], axes.rows.taps[part.top : part.bottom]
     right, bottom = int((x[:, 1] + x[:, 2]).max()), int((y[:, 1] + y[:, 2]).max())
-    # One more for a tie that float32 settles the other way.
+    # Add a pixel, in case float32 rounds a position on an edge the other way.
     return Window(int(x[:, 1].min()), int(y[:, 1].min()), right, bottom).grown(1)
 
 
@@ -72,7 +81,7 @@ def _sides(layer: Layer, area: Window) -> tuple[_Side, _Side]:
 
 @lru_cache(maxsize=512)
 def _trace(side: _Side) -> _Trace:
-    """Exact positions along the target's first row or column."""
+    """Compute a side's exact source positions, along the target's first row or column."""
     along = np.arange(side.start, side.stop + 0.25, 0.5)
     fixed = np.full_like(along, 0.5)
     projection = replace(side.layer.projection, round_trip=False, columns=None)
@@ -90,6 +99,7 @@ def _trace(side: _Side) -> _Trace:
 
 @lru_cache(maxsize=256)
 def _axis(side: _Side, method: Method, share: float) -> Axis:
+    """Tabulate a side's taps and weights. `share` is the result of `widening`."""
     trace = _trace(side)
     if method.is_box:
         return Axis.of(method, trace.edges[:-1] + trace.spans / 2, np.abs(trace.spans))

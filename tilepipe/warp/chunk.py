@@ -1,4 +1,4 @@
-"""Warp one chunk: each layer in batches that fit in memory, then the layers over each other."""
+"""Warp one chunk: resample each layer in batches that fit in memory, then composite the layers."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,16 +20,16 @@ from tilepipe.warp.mesh import BLOCK, locate, mesh_reach
 from tilepipe.warp.stack import Stack
 from tilepipe.warp.steps import Step, StepGauge, steps_within
 
-WINDOW_PIXELS = 16 << 20  # of the source, in memory at once
+WINDOW_PIXELS = 16 << 20  # source pixels in memory at once
 _LARGEST_WINDOW = 4 * WINDOW_PIXELS  # for a single target pixel, which cannot be split
 _BATCH_CELLS = 1 << 19
-_GAUGED_IN_FULL = 1 << 20  # pixels; in a larger target, steps are measured on a lattice
+_GAUGED_IN_FULL = 1 << 20  # pixels; in a larger target, layers are compared at a stride
 
 
 def warp_chunk(
     warp_spec: WarpSpec, square: Window, layers: Sequence[Layer], backend: Backend, read: ReadWindow
 ) -> tuple[Heights, dict[str, Any]]:
-    """The settled heights of the target within `square`, and JSON notes on them for the report."""
+    """Return the target's quantized heights within `square`, and JSON stats for the report."""
     chunk = square & warp_spec.spec.grid.window
     heights, steps = _layered(chunk, layers, warp_spec, backend, read)
     stats: dict[str, Any] = {}
@@ -49,11 +49,12 @@ def warp_chunk(
 def _layered(
     chunk: Window, layers: Sequence[Layer], warp_spec: WarpSpec, backend: Backend, read: ReadWindow
 ) -> tuple[Heights, list[Step]]:
+    """Warp and composite the layers, and return the heights and the differences between layers."""
     target, stack = warp_spec.spec.grid.window, Stack(chunk)
     stride = 1 if target.pixels <= _GAUGED_IN_FULL else 8
     gauge = StepGauge(chunk, stride) if len(layers) > 1 else None
     for layer in layers:
-        # A feather needs to know of every void within its reach, hidden or not.
+        # Feathering depends on every void within its width, even those under other layers.
         area = chunk.grown(layer.feather.reach) & target if layer.feather else chunk
         blocks = [
             block
@@ -90,6 +91,7 @@ def _warped(
     backend: Backend,
     read: ReadWindow,
 ) -> Heights:
+    """Warp the given blocks of one layer into an array that covers `area`, and is NaN elsewhere."""
     warped, is_filled = backend.allocate(area.shape), False
     for window, pieces in _batches(layer, area, blocks, sampling.method):
         if not is_filled and sum(piece.part.pixels for piece in pieces) < area.pixels:
@@ -108,7 +110,7 @@ def _warped(
 def _batches(
     layer: Layer, area: Window, blocks: list[Window], method: Method
 ) -> Iterator[tuple[Window, list[Piece]]]:
-    """Pieces, grouped with the one source window that serves them."""
+    """Yield batches of pieces to warp, each with the one source window that they all read."""
     window, cells = NOWHERE, 0
     pieces: list[Piece] = []
     for block in blocks:
@@ -129,7 +131,7 @@ def _batches(
 def _parts(
     layer: Layer, positions: Mesh | Axes, part: Window, method: Method
 ) -> Iterator[tuple[Window, Window]]:
-    """Cut `part` of a block until each cut's source window fits. Yields both."""
+    """Yield the parts of a block with their source windows, halving `part` until each fits."""
     if isinstance(positions, Axes):
         reach = layer.occupied(axes_reach(positions, part))
     else:

@@ -1,4 +1,8 @@
-"""Move warped heights to another vertical datum, by a lattice of PROJ's values in each block."""
+"""Convert warped heights to another vertical datum.
+
+The offsets come from PROJ at a regular grid of nodes in each block, and are interpolated between
+them. Where that would be too inaccurate, PROJ is called for each pixel.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +19,7 @@ _TOLERANCE = 0.004  # metres
 def shift_heights(
     shift: DatumShift, heights: Heights, block: Window, projection: Projection, name: str
 ) -> None:
-    """Change the `heights` of one whole block, in place."""
+    """Apply a datum shift to the `heights` of one whole block, in place."""
     valid = ~np.isnan(heights)
     if not valid.any():
         return
@@ -37,13 +41,13 @@ def shift_heights(
 def _interpolated(
     shift: DatumShift, block: Window, projection: Projection
 ) -> tuple[Floats, NDArray[np.bool_]]:
-    """Offsets from a lattice, and the pixels at which they may be too far out."""
+    """Return a block's interpolated offsets, and a mask of those that may exceed the tolerance."""
     for step in _STEPS:
-        # A node to spare on each side shows the bends within the outermost cells.
+        # An extra node on each side gives second differences for the outermost cells.
         u, v = (step * np.arange(-1.0, n // step + 3) for n in (block.width, block.height))
         nodes = _at(shift, projection, *np.meshgrid(block.left + u, block.top + v))
         nodes[np.isinf(nodes)] = np.nan
-        # PROJ's surface has creases, where lines err by up to half a second difference.
+        # At a crease in PROJ's surface, interpolation errs by up to half the second difference.
         bends = np.diff(nodes[1:-1], 2, axis=1), np.diff(nodes[:, 1:-1], 2, axis=0)
         doubtful = ~((_worst_corner(bends[0]) + _worst_corner(bends[1])) / 2 <= _TOLERANCE)
         if not doubtful.any():
@@ -54,7 +58,10 @@ def _interpolated(
 
 
 def _at(shift: DatumShift, projection: Projection, cols: Floats, rows: Floats) -> Floats:
-    """Metres, at target pixels. NaN off the edge of the world; infinite beyond the grids."""
+    """Return PROJ's exact offsets, in metres, at the centres of target pixels.
+
+    An offset is NaN where the pixel has no source position, and infinite beyond the datum grids.
+    """
     x, y = to_world(projection.source, *projection.to_source(cols + 0.5, rows + 0.5))
     z = transformer(shift.pipeline, shift.grids).transform(x, y, np.zeros_like(x))[2]
     offsets = np.where(np.isfinite(z), z * shift.pipeline_unit, np.inf)
@@ -62,13 +69,13 @@ def _at(shift: DatumShift, projection: Projection, cols: Floats, rows: Floats) -
 
 
 def _worst_corner(nodes: Floats) -> Floats:
-    """The greatest magnitude at the corners of each cell."""
+    """Return the greatest magnitude among the four corners of each cell."""
     rows = np.maximum(np.abs(nodes[:-1]), np.abs(nodes[1:]))
     return np.maximum(rows[:, :-1], rows[:, 1:])
 
 
 def _spread(nodes: Floats, step: int) -> Floats:
-    """`step` rows for each, on the way to the next."""
+    """Interpolate linearly between the rows of `nodes`, giving `step` rows for each interval."""
     shares = (np.arange(step) / step)[:, None]
     rows: Floats = nodes[:-1, None] + shares * np.diff(nodes, axis=0)[:, None]
     return rows.reshape(-1, nodes.shape[1])

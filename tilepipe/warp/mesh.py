@@ -1,7 +1,7 @@
-"""Source positions for a block of the target, as a mesh that is refined until it is right.
+"""Compute the source positions for a block of the target, as a mesh refined to a tolerance.
 
-Blocks are fixed squares of the target grid, as are the districts that group them: nothing here
-knows about chunks, which is why pixels do not depend on their size.
+Blocks are fixed squares of the target grid, and so are the superblocks of 4 × 4 blocks that group
+them. Nothing here depends on chunks, which is why pixels do not depend on the chunk size.
 """
 
 import math
@@ -28,13 +28,17 @@ _LONGEST_CELL = 512  # source pixels; float32 offsets resolve 0.00006 here
 
 
 class _District(NamedTuple):
-    """What holds for a fixed square of blocks. Asking of many takes little longer than of one."""
+    """A superblock holds the results that its 4 × 4 blocks share.
+
+    Computing them for the whole square takes little longer than for one block.
+    """
 
     is_separable: bool = False
     mesh: Mesh | None = None  # if one coarse mesh serves it all
 
 
 def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
+    """Return a block's source positions, as weight tables if it is separable or else as a mesh."""
     square = next(block.squares(_DISTRICT))
     district = _district(layer.bare, square, method)
     if district.is_separable and (axes := separate(layer, block, method)):
@@ -53,7 +57,7 @@ def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
 
 
 def mesh_reach(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
-    """The source pixels that `part` of a block may need."""
+    """Return the window of source pixels that `part` of a block may need."""
     cells = part.coarsened(1 << mesh.shift).slices(NOWHERE)
     if mesh.margin:
         x, y = mesh.origins[cells].T
@@ -68,10 +72,10 @@ def mesh_reach(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window
 
 
 def _spreads(shift: int, terms: NDArray[np.float32], method: Method) -> tuple[Floats, Floats]:
-    """Each cell's centre, from its origin, and how far from that its pixels may read."""
+    """Return each cell's centre, relative to its origin, and the radius its pixels may read."""
     step = 1 << shift
     a, b, c, d = np.moveaxis(terms.astype(np.float64), -1, 0)
-    # Both sums overestimate, the second by enough to cover easing and the home pixel's nudge.
+    # Both sums overestimate, the second by enough to cover rounded filter widths and tie-breaking.
     radii = (np.abs(b) + np.abs(c) + np.abs(d) * 2 * step) * (step / 2)
     if not method.is_box:
         radii += method.radius * np.clip(np.hypot(b, c) + np.abs(d) * 2 * step + 0.1, 1, MAX_WIDTH)
@@ -90,7 +94,11 @@ def _district(layer: Layer, square: Window, method: Method) -> _District:
 
 
 def _refined(layer: Layer, area: Window, nodes: Floats, finest: int) -> Mesh | None:
-    """From the coarsest nodes. None if it would need cells of less than 2 ** `finest` pixels."""
+    """Refine the coarsest `nodes` into a mesh that meets the tolerance.
+
+    Return None if that would need cells of less than 2 ** `finest` pixels, or if the nodes are too
+    far apart round the globe.
+    """
     shift = _COARSEST
     if _laps_the_globe(layer, area, 1 << shift):
         return None
@@ -106,14 +114,18 @@ def _refined(layer: Layer, area: Window, nodes: Floats, finest: int) -> Mesh | N
 
 
 def _positions(layer: Layer, u: Floats, v: Floats) -> Floats:
-    """[row, column, x | y] on a lattice, continuous across the antimeridian where it can be."""
+    """Return exact source positions at target columns `u` and rows `v`, as [row, column, x | y].
+
+    The x values are continuous across the antimeridian where they can be.
+    """
     x, y = layer.projection.to_source(*np.meshgrid(u, v))
     return np.stack([layer.unwrapped(x), y], axis=-1)
 
 
 def _nodes(layer: Layer, block: Window, shift: int) -> Floats:
+    """Return the exact source positions at the corners of cells of 2 ** `shift` pixels."""
     step = 1 << shift
-    # Two cells at least, or curvature would not show.
+    # Measuring curvature takes at least two cells.
     across, down = (max(-(-size // step), 2) + 1.0 for size in (block.width, block.height))
     return _positions(
         layer, block.left + step * np.arange(across), block.top + step * np.arange(down)
@@ -121,7 +133,7 @@ def _nodes(layer: Layer, block: Window, shift: int) -> Floats:
 
 
 def _laps_the_globe(layer: Layer, block: Window, step: int) -> bool:
-    """Whether nodes are so far apart that they may seem to run backwards, or to stand still."""
+    """Return whether nodes are so far apart in longitude that unwrapping them could go wrong."""
     if (period := layer.projection.source_period) is None:
         return False
     nudge = 0.25
@@ -131,13 +143,14 @@ def _laps_the_globe(layer: Layer, block: Window, step: int) -> bool:
 
 
 def _is_cubic(nodes: Floats) -> bool:
-    """Whether cubics through the nodes are as good as PROJ, which takes ten times as long."""
+    """Return whether cubics through the nodes can replace PROJ, which is ten times slower."""
     return min(nodes.shape[:2]) > 4 and all(
         np.abs(np.diff(nodes, 4, axis)).max() < _TOLERANCE / 100 for axis in (0, 1)
     )
 
 
 def _interpolated(nodes: Floats, halvings: int) -> Floats:
+    """Return the nodes with their spacing halved `halvings` times, by cubic interpolation."""
     down, across = (_cubic_weights(count, halvings) for count in nodes.shape[:2])
     finer: Floats = np.stack([down @ nodes[..., axis] @ across.T for axis in (0, 1)], axis=-1)
     return finer
@@ -145,7 +158,7 @@ def _interpolated(nodes: Floats, halvings: int) -> Floats:
 
 @cache
 def _cubic_weights(count: int, halvings: int) -> Floats:
-    """[finer node, node]: Lagrange's, on the four nodes nearest to each."""
+    """Return Lagrange weights, as [finer node, node], on the four nodes nearest each finer one."""
     at = np.arange((count - 1 << halvings) + 1) / (1 << halvings)
     first = np.clip(at.astype(int) - 1, 0, count - 4)
     weights = np.zeros((at.size, count))
@@ -156,6 +169,7 @@ def _cubic_weights(count: int, halvings: int) -> Floats:
 
 
 def _halvings_needed(nodes: Floats) -> int:
+    """Return how many times the cells must be halved for the mesh to meet the tolerance."""
     across, down = np.diff(nodes, axis=1), np.diff(nodes, axis=0)
     # Between nodes, interpolation errs by an eighth of the second differences.
     error = (np.abs(np.diff(across, axis=1)).max() + np.abs(np.diff(down, axis=0)).max()) / 8
@@ -166,7 +180,10 @@ def _halvings_needed(nodes: Floats) -> int:
 
 
 def _pixel_mesh(layer: Layer, block: Window, method: Method) -> Mesh:
-    """A cell for each pixel, for blocks that hold a pole, a cut or the edge of the world."""
+    """Return a mesh with one cell for each pixel.
+
+    This serves blocks that hold a pole, a discontinuity of the projection or the edge of the map.
+    """
     u, v = np.arange(block.left, block.right + 1.0), np.arange(block.top, block.bottom + 1.0)
     centres, corners = _positions(layer, u[:-1] + 0.5, v[:-1] + 0.5), _positions(layer, u, v)
 
@@ -188,7 +205,10 @@ def _pixel_mesh(layer: Layer, block: Window, method: Method) -> Mesh:
 
 
 def _mended(one: Floats, other: Floats) -> tuple[Floats, Floats]:
-    """Rays to opposite corners. One that is lost, or leaps a cut, mirrors the other instead."""
+    """Repair the vectors from pixel centres to two opposite corners.
+
+    A vector that is NaN, or that crosses a discontinuity, is replaced by the reverse of the other.
+    """
     first, second = (
         np.nan_to_num(np.abs(ray).sum(axis=-1, keepdims=True), nan=np.inf) for ray in (one, other)
     )
@@ -199,6 +219,7 @@ def _mended(one: Floats, other: Floats) -> tuple[Floats, Floats]:
 
 
 def _mesh(shift: int, corner: Floats, across: Floats, down: Floats, twist: Floats) -> Mesh:
+    """Pack bilinear coefficients into a Mesh. Cells with no usable position get the origin -FAR."""
     centre = corner + (across + down) * (2.0**shift / 2)
     origins = np.floor(centre)
     terms = np.stack([corner - origins, across, down, twist], axis=-1)

@@ -1,4 +1,4 @@
-"""Lay warped layers under one another, blending those that are feathered."""
+"""Composite warped layers from the top down, blending those that are feathered."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,15 +8,20 @@ from tilepipe.model.layer import Feather
 
 
 class Stack:
-    """One chunk's. A layer that is void at a pixel changes no bit there, listed or not."""
+    """A stack composites one chunk's layers, each one added beneath those before it.
+
+    A layer that is void at a pixel changes no bit of it, so the result is the same whether or not
+    the chunk lists that layer.
+    """
 
     def __init__(self, chunk: Window) -> None:
         self.heights: Heights | None = None
         self._chunk = chunk
-        self._opacity: Heights | None = None  # until a feather, 1 wherever there is a height
-        self._feathered: dict[Feather, NDArray[np.bool_]] = {}  # where such layers are valid
+        self._opacity: Heights | None = None  # None until a feathered layer is added
+        self._feathered: dict[Feather, NDArray[np.bool_]] = {}  # valid masks, by feather width
 
     def shows_through(self, block: Window) -> bool:
+        """Return whether a further layer could be visible anywhere in `block`."""
         place = block.slices(self._chunk)
         if self._opacity is not None:
             return bool((self._opacity[place] < 1).any())
@@ -33,18 +38,22 @@ class Stack:
     def add_feathered(
         self, warped: Heights, feather: Feather, valid: NDArray[np.bool_], around: Window
     ) -> None:
-        """`valid` covers `around`: the chunk, and the feather's reach beyond it."""
-        from tilepipe.kernels.cpu.feather import fade  # numba, which planning should not wait for
+        """Add a layer that fades out towards its voids.
+
+        `valid` is the layer's mask over `around`, which is the chunk plus the feather's margin.
+        """
+        from tilepipe.kernels.cpu.feather import fade  # deferred: numba is slow to import
 
         inner = self._chunk.relative_to(around)
         opacity = self._blend(warped, fade(valid, inner[:], *feather))
-        # Surveys that meet, as across UTM zones, fade out as one and not along their join.
+        # Adjoining layers with one feather width, as across UTM zones, do not fade at their join.
         if feather in self._feathered:
             valid = valid | self._feathered[feather]
             np.maximum(opacity, fade(valid, inner[:], *feather), out=opacity)
         self._feathered[feather] = valid
 
     def _blend(self, warped: Heights, weights: Heights | np.float32) -> Heights:
+        """Blend a layer beneath the stack with the given weights, and return the new opacity."""
         from tilepipe.kernels.cpu.feather import blend_under
 
         if self.heights is None:

@@ -1,4 +1,4 @@
-"""Measure how far apart sources lie where they overlap, for the report."""
+"""Measure the differences in height between overlapping sources, for the report."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _PATCH = 64  # source pixels a side
 
 
 class Step(NamedTuple):
-    """The upper source's heights less the lower one's, within a chunk."""
+    """A step summarizes the upper source's heights minus the lower one's, within a chunk."""
 
     upper: str
     lower: str
@@ -21,7 +21,7 @@ class Step(NamedTuple):
 
 
 class StepGauge:
-    """Compares each layer of a chunk with the topmost before it, at every `stride`th pixel."""
+    """This compares each layer of a chunk with the top valid one, at every `stride`th pixel."""
 
     def __init__(self, chunk: Window, stride: int) -> None:
         self.steps: list[Step] = []
@@ -31,11 +31,15 @@ class StepGauge:
         self._owners = np.zeros(self._top.shape, np.int32)
 
     def probes(self, layer: Layer, block: Window) -> bool:
-        """Whether to warp a hidden block all the same: one amid each overlap of two tiles."""
+        """Return whether a block that upper layers hide should be warped anyway, to compare them.
+
+        That is so for the block at the centre of each overlap between two tiles.
+        """
         ours, theirs = _footprints([layer], block), _footprints(self._above, block)
         return any(middle(one & other) & block for one in ours for other in theirs if one & other)
 
     def add(self, layer: Layer, warped: Heights) -> None:
+        """Record how a layer differs from those added before it."""
         samples = warped[:: self._stride, :: self._stride]
         differences = self._top - samples
         both = ~np.isnan(differences)
@@ -50,7 +54,7 @@ class StepGauge:
 
 
 def steps_within(overlap: Overlap, read: ReadWindow) -> list[Step]:
-    """Between two tiles of one layer, from patches spread over their overlap."""
+    """Measure the step between two tiles of one layer, from patches spread over their overlap."""
     shared = overlap.upper.window & overlap.lower.window
     patches = {
         Window(x, y, x + 1, y + 1).grown(_PATCH // 2) & shared

@@ -1,4 +1,4 @@
-"""The operations that PROJ knows between two CRSs, whether or not their grids are at hand."""
+"""List the operations that PROJ knows between two CRSs, whether or not their grids are present."""
 
 import warnings
 from contextlib import suppress
@@ -13,7 +13,10 @@ from tilepipe.model.datums import Operation
 def candidates(
     source: CRS, target: CRS, where: AreaOfInterest | None, *, superseded: bool = False
 ) -> tuple[list[Operation], list[Operation]]:
-    """Those that PROJ can run as it is installed, and the others. Both have the best first."""
+    """Return the operations that PROJ can run as installed, and those that lack a grid.
+
+    Both lists have the best first.
+    """
     with warnings.catch_warnings(), suppress(ProjError):
         warnings.filterwarnings("ignore", "Best transformation is not available")
         group = TransformerGroup(source, target, True, where, allow_superseded=superseded)
@@ -34,7 +37,10 @@ def _operation(pipeline: str, name: str, accuracy: float) -> Operation:
 
 
 def _easting_first(pipeline: str, source: CRS, target: CRS) -> str:
-    """pyproj does this only for the operations that it can run."""
+    """Add axis swaps to a pipeline, so that it takes and returns the easting first.
+
+    pyproj's `always_xy` does this only for the operations that it can run.
+    """
 
     def swap(crs: CRS) -> str:
         first, second = crs.axis_info[:2]

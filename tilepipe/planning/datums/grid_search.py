@@ -19,6 +19,8 @@ from tilepipe.model.datums import GridFile, Operation, grid_names, keep_copy, tr
 
 
 class GridSearch:
+    """A grid search looks for datum grids among the user's, and then in PROJ's data folders."""
+
     def __init__(self, places: Sequence[str]) -> None:
         self._supplied: dict[str, Location] = {}
         self._found: dict[str, GridFile] = {}
@@ -32,13 +34,19 @@ class GridSearch:
             self._supplied |= {_modern_name(file.name): file for file in files}
 
     def missing(self, pipeline: str) -> list[str]:
+        """Return the names of the grids that a pipeline needs and that cannot be found."""
         return [name for name in grid_names(pipeline) if self._locate(name) is None]
 
     def supplies(self, pipeline: str) -> bool:
-        """Whether the user gave any of its grids."""
+        """Return whether any of a pipeline's grids is in `target.grids`."""
         return any(_modern_name(name) in self._supplied for name in grid_names(pipeline))
 
     def files(self, pipeline: str) -> tuple[GridFile, ...]:
+        """Return those of a pipeline's grids that can be found.
+
+        A grid whose location cannot be written in a pipeline, such as a URL, is copied to a local
+        file.
+        """
         for name in grid_names(pipeline):
             if name not in self._found and (location := self._locate(name)):
                 content = location.read()
@@ -49,7 +57,7 @@ class GridSearch:
         return tuple(self._found[name] for name in grid_names(pipeline) if name in self._found)
 
     def load(self, operation: Operation) -> Operation:
-        """With its grid files, which PROJ has opened."""
+        """Return the operation with its grid files, after checking that PROJ can open them."""
         grids = self.files(operation.pipeline)
         try:
             transformer(operation.pipeline, grids)
@@ -71,6 +79,7 @@ class GridSearch:
 
 
 def how_to_supply(names: Sequence[str]) -> str:
+    """Return the sentence that tells the user how to get the named grids."""
     return (
         f"Download {' and '.join(names)} from https://cdn.proj.org and list "
         f"{'it' if len(names) == 1 else 'them'}, so named, in `target.grids`."
@@ -79,7 +88,7 @@ def how_to_supply(names: Sequence[str]) -> str:
 
 @cache
 def _modern_name(name: str) -> str:
-    """`egm96_15.gtx` and `us_nga_egm96_15.tif` are one grid."""
+    """Return PROJ's current name for a grid, such as `us_nga_egm96_15.tif` for `egm96_15.gtx`."""
     database = Path(datadir.get_data_dir().split(os.pathsep)[0], "proj.db")
     query = (
         "SELECT proj_grid_name FROM grid_alternatives "

@@ -18,17 +18,23 @@ from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply
 from tilepipe.planning.stitch import Mosaic
 
 _WIDEST_SHIFT = 5000  # metres; no two datums lie further apart
-_UNMOVED = 0.0005  # source pixels: half of what a position may be out by
+_UNMOVED = 0.0005  # source pixels; half of the error allowed in a position
 _NONE = Operation("", "none", 0.0)
 
 
 class Choice(NamedTuple):
+    """A choice is the operation for one layer, with any warning about it."""
+
     operation: Operation
     doubt: str = ""  # why the user might want another
 
 
 def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Choice:
-    """PROJ's best for the area. Left to itself it would choose by point, and leave steps."""
+    """Return the operation that the source names, or else PROJ's best for the mosaic's area.
+
+    One operation serves the whole mosaic. By default PROJ would choose for each point, which leaves
+    discontinuities where its choice changes.
+    """
     if asked := mosaic.first.operation:
         return Choice(_as_asked(asked, mosaic, target_crs, search))
     if exact := _without_datum_change(mosaic.grid.crs, target_crs):
@@ -75,7 +81,7 @@ def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Cho
 
 
 def warn_of_doubts(choices: Sequence[Choice]) -> None:
-    """Once for each pair of datums, however many layers there are."""
+    """Issue the choices' warnings, once for each pair of datums however many layers there are."""
     doubts = {choice.doubt.partition(" is ")[0]: choice.doubt for choice in reversed(choices)}
     for doubt in filter(None, reversed(doubts.values())):
         notice(doubt)
@@ -83,6 +89,7 @@ def warn_of_doubts(choices: Sequence[Choice]) -> None:
 
 @lru_cache(maxsize=256)
 def _without_datum_change(source_crs: str, target_crs: str) -> Operation | None:
+    """Return the exact operation between two CRSs on one datum, or None if there is none."""
     if equivalent(source_crs, target_crs):
         return _NONE
     source, target = horizontal(source_crs), horizontal(target_crs)
@@ -93,7 +100,11 @@ def _without_datum_change(source_crs: str, target_crs: str) -> Operation | None:
 
 
 def _moves_nothing(operation: Operation, mosaic: Mosaic) -> bool:
-    """As between a CRS and a header that rounds its numbers, where a copy should stay exact."""
+    """Return whether an operation moves a projected mosaic by a negligible distance.
+
+    That happens when a header rounds the parameters of the target's CRS. Skipping the operation
+    then keeps a plain copy exact.
+    """
     if not horizontal(mosaic.grid.crs).is_projected:
         return False
     a, b, _, d, e, _ = mosaic.grid.transform[:6]
@@ -102,6 +113,7 @@ def _moves_nothing(operation: Operation, mosaic: Mosaic) -> bool:
 
 
 def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, search: GridSearch) -> Operation:
+    """Return the operation that a source names by pipeline, code or name, or raise if unusable."""
     source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
     ready, others = candidates(source, target, None, superseded=True)
     if "proj=" in asked:
@@ -151,12 +163,16 @@ def _steps(name: str) -> set[str]:
 
 
 def _images(operation: Operation, mosaic: Mosaic) -> Floats:
+    """Transform the mosaic's sample points, giving NaN for those that fail."""
     project = transformer(operation.pipeline, operation.grids).transform
     return np.nan_to_num(project(*mosaic.landmarks()), nan=np.nan, posinf=np.nan)
 
 
 def _reaches(operation: Operation, mosaic: Mosaic) -> bool:
-    """Beyond a grid there are no positions, and a source would be dropped."""
+    """Return whether an operation's grids cover the mosaic.
+
+    Points beyond a grid cannot be transformed, so a source there would be dropped.
+    """
     return bool(np.isfinite(_images(operation, mosaic)).all())
 
 

@@ -17,7 +17,10 @@ _PROBE = 4096.0  # a height at which to see how PROJ scales heights
 def choose_shift(
     mosaic: Mosaic, wanted: TargetHeights, search: GridSearch
 ) -> tuple[Operation, DatumShift] | None:
-    """None if the heights are right as they are. PROJ's ballpark, which skips it, is never used."""
+    """Return the vertical operation and datum shift for a mosaic, or None if it needs none.
+
+    PROJ's ballpark operation, which skips the change of datum, is never used.
+    """
     if not (wanted.vertical and wanted.units):
         return None
     if (vertical := vertical_of(mosaic.first)) is None:
@@ -29,7 +32,7 @@ def choose_shift(
     source, target = horizontal(mosaic.grid.crs), horizontal(wanted.crs)
     if vertical.datum == wanted.vertical.datum and (vertical.crs or source.datum == target.datum):
         return None
-    # An ellipsoid belongs to the target's datum. A geoid does not, and needs no change of datum.
+    # Ellipsoidal heights depend on the target's horizontal datum. Heights above a geoid do not.
     ground = source if wanted.vertical.crs else target
     ends = vertical.over(source), wanted.vertical.over(ground.geodetic_crs or ground)
     ready, others = candidates(*ends, area(mosaic.grid))
