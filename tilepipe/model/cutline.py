@@ -24,19 +24,19 @@ class Polygon(NamedTuple):
         """Return the least and the greatest x."""
         return float(self.rings[0][:, 0].min()), float(self.rings[0][:, 0].max())
 
-    def turned(self, turns: int) -> "Polygon":
+    def shifted(self, turns: int) -> "Polygon":
         """Return a copy whose x is shifted by `turns` whole periods."""
         shift = np.array([turns * (self.period or 0), 0])
         return self._replace(rings=[ring + shift for ring in self.rings])
 
-    def repeats(self, grid: Grid) -> Iterator["Polygon"]:
+    def wrapped_copies(self, grid: Grid) -> Iterator["Polygon"]:
         """Return this polygon, and its copies whole periods away that the grid's x range meets."""
         turns = {0}
         if self.period:
             (west, east), (left, _, right, _) = self.span, grid.bounds
             first = math.floor((left - east) / self.period) + 1
             turns |= set(range(first, math.ceil((right - west) / self.period)))
-        return map(self.turned, sorted(turns))
+        return map(self.shifted, sorted(turns))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,12 +49,12 @@ class Cutline:
     def on(cls, grid: Grid, outline: Sequence[Polygon]) -> "Cutline":
         """Convert polygons from the grid's CRS to its pixel coordinates."""
 
-        def placed(ring: Floats) -> Floats:
+        def in_pixels(ring: Floats) -> Floats:
             # Rounding makes the later shift to any chunk's origin exact in floating point.
             return np.round(np.stack(to_pixels(grid.transform, *ring.T), axis=1) * 2**20) / 2**20
 
-        copies = (copy for polygon in outline for copy in polygon.repeats(grid))
-        return cls([[placed(ring) for ring in copy.rings] for copy in copies])
+        copies = (copy for polygon in outline for copy in polygon.wrapped_copies(grid))
+        return cls([[in_pixels(ring) for ring in copy.rings] for copy in copies])
 
     def signature(self) -> str:
         rings = (ring.tobytes() for rings in self.polygons for ring in rings)
@@ -62,13 +62,13 @@ class Cutline:
 
     def touched(self, target: Window, size: int) -> NDArray[np.bool_]:
         """Return a [row, column] mask of the `size`-pixel squares that the polygons touch."""
-        return self._burnt(target.coarsened(size), size, all_touched=True)
+        return self._rasterize(target.coarsened(size), size, all_touched=True)
 
     def outside(self, window: Window) -> NDArray[np.bool_]:
         """Return a mask of the window's pixels whose centres lie outside every polygon."""
-        return ~self._burnt(window, 1, all_touched=False)
+        return ~self._rasterize(window, 1, all_touched=False)
 
-    def _burnt(self, window: Window, size: int, *, all_touched: bool) -> NDArray[np.bool_]:
+    def _rasterize(self, window: Window, size: int, *, all_touched: bool) -> NDArray[np.bool_]:
         """Rasterize the polygons over `window`, each cell of which is `size` pixels a side."""
         from rasterio.features import geometry_mask
 

@@ -60,12 +60,12 @@ class Layer:
     overlaps: tuple[Overlap, ...] = ()  # pairs of its tiles for a chunk to compare
 
     @property
-    def turn(self) -> int | None:
+    def wrap_width(self) -> int | None:
         """Return the number of pixels once round the globe, or None if it is not a whole number."""
         return whole_period(self.projection.source_period)
 
     @property
-    def bare(self) -> "Layer":
+    def without_tiles(self) -> "Layer":
         """Return a copy with only the projection and extent, a cache key that chunks share."""
         return Layer(self.projection, self.extent, ())
 
@@ -84,7 +84,7 @@ class Layer:
         x = wrapped(x, period, near=(self.extent.left + self.extent.right) / 2)
         middle = x.flat[x.size // 2]
         # A layer that wraps can be read past its edge, so x can stay continuous across the seam.
-        return wrapped(x, period, near=middle) if self.turn and np.isfinite(middle) else x
+        return wrapped(x, period, near=middle) if self.wrap_width and np.isfinite(middle) else x
 
     def lies_under(
         self, tile: PlacedRaster, u: Floats, v: Floats, slack: float = 0
@@ -105,13 +105,13 @@ class Layer:
     def occupied(self, window: Window) -> Window:
         """Return the bounding box of the parts of a source window that tiles cover."""
         trimmed = NOWHERE
-        for _, place in self._places(window):
+        for _, place in self._placements(window):
             trimmed |= place & window
         return trimmed
 
     def read(self, window: Window, read: ReadWindow, heights: Heights) -> Heights:
         """Fill `heights` with a source window, mosaicked from the tiles, and return the array."""
-        places = list(self._places(window))
+        places = list(self._placements(window))
         if places[0][1] & window != window:
             heights.fill(np.nan)
         for number, (raster, place) in enumerate(places):
@@ -125,14 +125,14 @@ class Layer:
                 np.copyto(into, beneath, where=voids)
         return heights
 
-    def _places(self, window: Window) -> Iterator[tuple[Raster, Window]]:
+    def _placements(self, window: Window) -> Iterator[tuple[Raster, Window]]:
         """Yield each raster that meets `window` with its position, again for each wrapped copy."""
-        turn = self.turn
+        wrap_width = self.wrap_width
         for raster, place, _ in self.tiles:
             shifts = range(1)
-            if turn:
-                first = (window.left - place.right) // turn + 1
-                shifts = range(first * turn, window.right - place.left, turn)
+            if wrap_width:
+                first = (window.left - place.right) // wrap_width + 1
+                shifts = range(first * wrap_width, window.right - place.left, wrap_width)
             for shift in shifts:
                 if (moved := place.moved(shift, 0)) & window:
                     yield raster, moved

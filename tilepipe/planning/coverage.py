@@ -11,7 +11,7 @@ from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window
 from tilepipe.model.layer import Layer, Overlap, PlacedRaster
 
 _COLLAR = 16  # pixels that neighbouring tiles of one product may share
-_HAIRLINE = 0.01  # source pixels; tiles this close together count as touching
+_ABUT_TOLERANCE = 0.01  # source pixels; tiles this close together count as touching
 
 
 def overlaps(tiles: Sequence[PlacedRaster]) -> Iterator[Overlap]:
@@ -24,7 +24,7 @@ def overlaps(tiles: Sequence[PlacedRaster]) -> Iterator[Overlap]:
     for tile in tiles:
         at, squares = tile.window, list(tile.window.squares(size))
         near = (other for square in squares for other in earlier[square])
-        above = [other for other in near if _is_broad(other.window, at)]
+        above = [other for other in near if _overlap_exceeds_collar(other.window, at)]
         if above:
             yield Overlap(max(above, key=lambda other: (other.window & at).pixels), tile)
         for square in squares:
@@ -39,17 +39,17 @@ def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
     side = min(max(16 * math.isqrt(tiles), 128), 1024)
     step = -(-max(grid.width, grid.height) // side)
     cells = grid.window.coarsened(step)
-    bare = np.ones(cells.shape, bool)
+    uncovered = np.ones(cells.shape, bool)
     for layer in layers:
         for tile in layer.tiles:
             for footprint in tile.footprints:
                 part = footprint.coarsened(step)
                 v, u = (np.mgrid[part.slices(NOWHERE)] + 0.5) * step
-                bare[part.slices(cells)] &= ~layer.lies_under(tile, u, v, _HAIRLINE)
+                uncovered[part.slices(cells)] &= ~layer.lies_under(tile, u, v, _ABUT_TOLERANCE)
 
     a, _, c, _, e, f = grid.transform[:6]
     gaps = []
-    for shape, _ in shapes(bare.view(np.uint8), bare):
+    for shape, _ in shapes(uncovered.view(np.uint8), uncovered):
         outline = np.array(shape["coordinates"][0], int)
         gap = Window(*outline.min(axis=0).tolist(), *outline.max(axis=0).tolist())
         if gap.grown(1) & cells == gap.grown(1):
@@ -59,7 +59,7 @@ def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
     return [(c + x * g.left, f + y * g.bottom, c + x * g.right, f + y * g.top) for g in gaps]
 
 
-def _is_broad(one: Window, other: Window) -> bool:
+def _overlap_exceeds_collar(one: Window, other: Window) -> bool:
     """Return whether two windows overlap by more than a collar along both axes."""
     sizes = zip((one & other).shape, one.shape, other.shape, strict=True)
     return all(shared > min(_COLLAR, first / 8, second / 8) for shared, first, second in sizes)

@@ -74,7 +74,7 @@ def cylinder(wkt: str) -> Cylinder | None:
     return Cylinder(period, float(centre), equator - half, equator + half)
 
 
-def gather(spans: Sequence[tuple[float, float]], period: float) -> list[int]:
+def periods_to_join(spans: Sequence[tuple[float, float]], period: float) -> list[int]:
     """Return the number of periods to add to each (west, east) span to bring them together.
 
     This joins spans on the two sides of the antimeridian. The numbers are all zero unless the spans

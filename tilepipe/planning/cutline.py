@@ -21,7 +21,7 @@ from tilepipe.planning.crs import cylinder, horizontal, name_of
 MAX_VERTICES = 200_000  # limited because they are sent with every task
 _STEPS = 500  # segments along the outline's longer side, since a straight edge bends in another CRS
 _CURVES = {"CIRCULARSTRING", "COMPOUNDCURVE", "CURVEPOLYGON", "MULTICURVE", "MULTISURFACE"}
-_SHIFT = r'(?s)DATUM\["(?!(D_)?(WGS_1984|ETRS|European_T)).*TOWGS84'  # GDAL drops it for these
+_TOWGS84 = r'(?s)DATUM\["(?!(D_)?(WGS_1984|ETRS|European_T)).*TOWGS84'  # GDAL drops it for these
 
 
 def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
@@ -32,14 +32,14 @@ def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
     with warnings.catch_warnings(action="ignore"):  # pyogrio warns of data that is not used here
         own_crs, shapes = _features(path)
     if not (polygons := [polygon for shape in shapes for polygon in _polygons(shape, path)]):
-        raise _wrong(path, "it holds no polygon", "Check the file")
+        raise _error(path, "it holds no polygon", "Check the file")
     vertices = np.concatenate([ring for polygon in polygons for ring in polygon])
     if len(vertices) > MAX_VERTICES:
-        raise _wrong(path, f"it has over {MAX_VERTICES} vertices", "Simplify it")
+        raise _error(path, f"it has over {MAX_VERTICES} vertices", "Simplify it")
 
     source, target = CRS(own_crs or assumed_crs).to_2d(), horizontal(crs)
     if not source.geodetic_crs:
-        raise _wrong(path, "its CRS places nothing on a map", "Give the file its true CRS")
+        raise _error(path, "its CRS places nothing on a map", "Give the file its true CRS")
     period = world.period if (world := cylinder(crs)) else None
     if source.equals(target, ignore_axis_order=True):
         return [Polygon(rings, period) for rings in polygons]
@@ -47,7 +47,7 @@ def read_cutline(path: str, crs: str, assumed_crs: str) -> list[Polygon]:
     step = float(np.ptp(vertices, axis=0).max()) / _STEPS
     placed = [[np.stack(convert(*_dense(r, step).T), axis=1) for r in rings] for rings in polygons]
     if not all(np.isfinite(ring).all() for rings in placed for ring in rings):
-        raise _wrong(path, f"it lies outside what {name_of(target)} can show", "Check its CRS")
+        raise _error(path, f"it lies outside what {name_of(target)} can show", "Check its CRS")
     if period:
         for rings in placed:
             _join_across_antimeridian(rings, period, path)
@@ -62,7 +62,7 @@ def _join_across_antimeridian(rings: list[Floats], period: float, path: str) -> 
     for ring in rings:
         x = ring[:, 0] = np.unwrap(ring[:, 0], period=period)
         if abs(x[-1] - x[0]) > period / 2:
-            raise _wrong(path, "it goes round a pole", "Draw it in the target's CRS")
+            raise _error(path, "it goes round a pole", "Draw it in the target's CRS")
         middle = (rings[0][:, 0].min() + rings[0][:, 0].max()) / 2
         ring[:, 0] += period * np.round((middle - (x.min() + x.max()) / 2) / period)
 
@@ -78,7 +78,7 @@ def _features(path: str) -> tuple[str, list[dict[str, Any]]]:
         info = read_info(name, layer=0, encoding="latin1")
         _, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
     except (errors.DataSourceError, errors.DataLayerError):
-        raise _wrong(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage") from None
+        raise _error(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage") from None
     with suppress(RuntimeError, UnicodeError):  # the read above silently linearizes curves
         sql = f"SELECT OGR_GEOMETRY FROM {json.dumps(info['layer_name'], ensure_ascii=False)}"
         if _CURVES.intersection(raw.read(name, sql=sql, sql_dialect="OGRSQL")[3][0]):
@@ -97,12 +97,12 @@ def _prj_with_shift(path: str, layer: str) -> str | None:
     root = zipfile.Path(path) if zipfile.is_zipfile(path) else folder
     files = (root / f"{layer}{suffix}" for suffix in (".prj", ".PRJ"))
     texts = (file.read_bytes().decode("latin-1") for file in files if file.is_file())
-    return next((text for text in texts if re.search(_SHIFT, text)), None)
+    return next((text for text in texts if re.search(_TOWGS84, text)), None)
 
 
 def _polygons(shape: dict[str, Any], path: str) -> list[list[Floats]]:
     if shape["type"] not in ("Polygon", "MultiPolygon"):
-        raise _wrong(path, f"it holds a {shape['type']}", "Keep only polygons in it")
+        raise _error(path, f"it holds a {shape['type']}", "Keep only polygons in it")
     parts = shape["coordinates"] if shape["type"] != "Polygon" else [shape["coordinates"]]
     return [[np.array(ring, np.float64)[:, :2] for ring in rings] for rings in parts if rings]
 
@@ -114,5 +114,5 @@ def _dense(ring: Floats, step: float) -> Floats:
     return np.stack([np.interp(np.arange(marks[-1] + 1), marks, axis) for axis in ring.T], axis=1)
 
 
-def _wrong(path: str, cause: str, remedy: str) -> TilepipeError:
+def _error(path: str, cause: str, remedy: str) -> TilepipeError:
     return TilepipeError(f"target.cutline: {path}: {cause}. {remedy}.")

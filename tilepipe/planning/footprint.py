@@ -29,16 +29,16 @@ class Footprints:
         period = world.period / target.transform.a if world else None
         projection = replace(projection, target=target.transform, target_period=period)
         self._mosaic, self._target, self._method = mosaic, target.window, method
-        self._on_earth = on_earth(mosaic.grid)
+        self._within_poles = within_poles(mosaic.grid)
 
         u, v = lattice(target.window, 32)
-        sound = not np.isnan(replace(projection, round_trip=True).to_source(u, v)[0]).any()
-        self.projection = replace(projection, round_trip=not sound)
+        reliable = not np.isnan(replace(projection, round_trip=True).to_source(u, v)[0]).any()
+        self.projection = replace(projection, round_trip=not reliable)
         # PROJ is unreliable far from the target, so only the source near it is ever projected.
-        seen = _image(projection.to_source, target.window.grown(_HALO), 32, mosaic.period)
-        self._seen = _grown(seen, method.radius + 1) if sound and seen else _EVERYWHERE
+        visible = _image_box(projection.to_source, target.window.grown(_HALO), 32, mosaic.period)
+        self._visible = _grown(visible, method.radius + 1) if reliable and visible else _EVERYWHERE
         if period and target.width > period + 2:
-            self.projection = replace(self.projection, columns=self._one_turn(period))
+            self.projection = replace(self.projection, columns=self._single_copy_columns(period))
 
     def of(self, tile: Window) -> tuple[list[Window], list[Window]]:
         """Return the target windows that a tile may cover, and those whose filters may reach it."""
@@ -51,19 +51,19 @@ class Footprints:
         shown = self._target
         if columns := self.projection.columns:
             shown &= Window.around(columns[0], 0, columns[1], shown.bottom)
-        for seen in _copies(self._seen, box, self._mosaic.period):
-            part = _clipped(_clipped(box, seen), self._on_earth)
+        for visible in _wrapped_copies(self._visible, box, self._mosaic.period):
+            part = _clipped(_clipped(box, visible), self._within_poles)
             if part[0] >= part[2] or part[1] >= part[3]:
                 continue
-            if image := _image(self.projection.to_target, part, 16, period):
-                for copy in _copies(_grown(image, margin), shown, period):
+            if image := _image_box(self.projection.to_target, part, 16, period):
+                for copy in _wrapped_copies(_grown(image, margin), shown, period):
                     if window := Window.around(*_clipped(_grown(copy, -1e-6), shown)):
                         yield window
 
-    def _one_turn(self, period: float) -> tuple[float, float] | None:
+    def _single_copy_columns(self, period: float) -> tuple[float, float] | None:
         """Return the target columns that show the mosaic once, or None if it circles the globe."""
-        box = _clipped(self._mosaic.grid.window, self._on_earth)
-        image = _image(self.projection.to_target, box, 16, period)
+        box = _clipped(self._mosaic.grid.window, self._within_poles)
+        image = _image_box(self.projection.to_target, box, 16, period)
         if image is None or image[2] - image[0] > period - 1:
             return None
         centre = min(max((image[0] + image[2]) / 2, period / 2), self._target.width - period / 2)
@@ -78,7 +78,7 @@ def lattice(box: Box, steps: int) -> tuple[Floats, Floats]:
     return x, y
 
 
-def on_earth(grid: Grid) -> Box:
+def within_poles(grid: Grid) -> Box:
     """Return a grid's pixel extent, less the half rows that some global grids have past a pole."""
     world = cylinder(grid.crs)
     if not (world and horizontal(grid.crs).is_geographic) or grid.is_rotated:
@@ -87,7 +87,7 @@ def on_earth(grid: Grid) -> Box:
     return _clipped(grid.window, (0, (world.north - f) / e, grid.width, (world.south - f) / e))
 
 
-def unrolled(x: Floats, period: float | None) -> Floats:
+def unwrap_x(x: Floats, period: float | None) -> Floats:
     """Unwrap a 2D array of x, so that no neighbours differ by a jump of a whole period."""
     valid = np.isfinite(x)
     if period is None or np.nanmax(x) - np.nanmin(x) < period / 2:
@@ -101,12 +101,12 @@ def unrolled(x: Floats, period: float | None) -> Floats:
     return result
 
 
-def _image(convert: Convert, box: Box, steps: int, period: float | None) -> Box | None:
+def _image_box(convert: Convert, box: Box, steps: int, period: float | None) -> Box | None:
     """Return a box that bounds `box` once it is converted, or None if no point converts."""
     x, y = convert(*lattice(box, steps))
     if np.isnan(x).all():
         return None
-    (left, right), (top, bottom) = _span(unrolled(x, period)), _span(y)
+    (left, right), (top, bottom) = _span(unwrap_x(x, period)), _span(y)
     return left, top, right, bottom
 
 
@@ -122,7 +122,7 @@ def _span(values: Floats) -> tuple[float, float]:
     return float(np.nanmin(values) - margin), float(np.nanmax(values) + margin)
 
 
-def _copies(box: Box, near: Box, period: float | None) -> Iterator[Box]:
+def _wrapped_copies(box: Box, near: Box, period: float | None) -> Iterator[Box]:
     """Yield `box` shifted by each whole number of periods at which it may meet `near`."""
     left, top, right, bottom = box
     if period is None:

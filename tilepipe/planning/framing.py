@@ -12,7 +12,7 @@ from tilepipe.core.grid import Bounds, Grid
 from tilepipe.errors import TilepipeError
 from tilepipe.io import gdal
 from tilepipe.model.cutline import Polygon
-from tilepipe.planning.crs import gather, horizontal, name_of
+from tilepipe.planning.crs import horizontal, name_of, periods_to_join
 from tilepipe.planning.target import ProjectedMosaic, target_grid
 
 _ROUNDING = 1e-3  # pixels by which a cutline may miss the source's grid
@@ -23,9 +23,9 @@ def resolve_like(target: Target) -> Target:
     if not target.like:
         return target
     try:
-        with rasterio.open(target.like) as model:
-            wkt = model.crs.to_wkt(version="WKT2_2019") if model.crs else ""
-            grid = Grid(wkt, model.transform, model.width, model.height)
+        with rasterio.open(target.like) as dataset:
+            wkt = dataset.crs.to_wkt(version="WKT2_2019") if dataset.crs else ""
+            grid = Grid(wkt, dataset.transform, dataset.width, dataset.height)
     except gdal.GDAL_ERRORS as error:
         raise TilepipeError(f"target.like: {gdal.cause(error)}. Name a raster on disk.") from error
     if not wkt or grid.is_rotated or grid.transform.is_identity:
@@ -35,8 +35,8 @@ def resolve_like(target: Target) -> Target:
         )
     resolution = abs(grid.transform.a), abs(grid.transform.e)
     # The raster's vertical CRS is dropped: heights are converted only when the target asks.
-    quantized = {"crs": horizontal(wkt).to_wkt(), "bounds": grid.bounds, "resolution": resolution}
-    return target.model_copy(update=quantized)
+    fields = {"crs": horizontal(wkt).to_wkt(), "bounds": grid.bounds, "resolution": resolution}
+    return target.model_copy(update=fields)
 
 
 def resolve_extent(
@@ -48,8 +48,8 @@ def resolve_extent(
         bounds = _converted(bounds, target.bounds_crs, crs)
     if target.crop:
         if period := outline[0].period:  # GeoJSON splits a polygon at the antimeridian
-            turns = gather([polygon.span for polygon in outline], period)
-            outline = list(map(Polygon.turned, outline, turns))
+            turns = periods_to_join([polygon.span for polygon in outline], period)
+            outline = list(map(Polygon.shifted, outline, turns))
         vertices = np.concatenate([polygon.rings[0] for polygon in outline])
         (west, south), (east, north) = vertices.min(axis=0).tolist(), vertices.max(axis=0).tolist()
         bounds = west, south, east, north

@@ -56,13 +56,13 @@ class Vertical(NamedTuple):
     def units(self) -> str:
         return min(METRES, key=lambda name: abs(METRES[name] - self.metres))
 
-    def over(self, flat: CRS) -> CRS:
+    def compound(self, flat: CRS) -> CRS:
         """Return the 3D or compound CRS that combines a horizontal CRS with this reference."""
         if self.crs is None:
             return flat.to_3d()
         return CRS(CompoundCRS(f"{flat.name} + {self.crs.name}", [flat, self.crs]).to_wkt())
 
-    def measured_in(self, units: str) -> "Vertical":
+    def with_units(self, units: str) -> "Vertical":
         """Return this reference in other units. The ellipsoid and a bound CRS are unchanged."""
         if self.crs is None or self.crs.is_bound or units == self.units:
             return self
@@ -102,7 +102,7 @@ def target_heights(target: Target) -> TargetHeights:
         )
     vertical = implied = vertical_part(target.crs)
     if target.vertical_crs:
-        vertical = _named(target.vertical_crs, "target.vertical_crs")
+        vertical = _parse_vertical(target.vertical_crs, "target.vertical_crs")
         if implied and implied.datum != vertical.datum:
             raise TilepipeError(
                 f"target.vertical_crs: it asks for {vertical}, but `crs` asks for {implied}. "
@@ -111,11 +111,11 @@ def target_heights(target: Target) -> TargetHeights:
     if vertical is None:
         return TargetHeights(crs.to_wkt(), None, target.units)
     units = target.units or vertical.units
-    vertical = vertical.measured_in(units)
+    vertical = vertical.with_units(units)
     if vertical.crs is None and (crs.is_projected or units != "m"):
-        crs = Vertical(CRS(_ELLIPSOID_AS_DATUM)).measured_in(units).over(horizontal(target.crs))
+        crs = Vertical(CRS(_ELLIPSOID_AS_DATUM)).with_units(units).compound(horizontal(target.crs))
     elif vertical != implied:
-        crs = vertical.over(horizontal(target.crs))
+        crs = vertical.compound(horizontal(target.crs))
     # A GeoTIFF keeps the unit only by its code, which PROJ leaves out.
     name, code = _EPSG_UNITS[units]
     flat, keyword, rest = crs.to_wkt().partition("VERTCRS[")
@@ -126,7 +126,7 @@ def target_heights(target: Target) -> TargetHeights:
 def vertical_of(raster: Raster) -> Vertical | None:
     """Return a raster's vertical reference, or None if it is unknown."""
     if raster.vertical_crs:
-        return _named(raster.vertical_crs, f"{raster}: its `vertical_crs`")
+        return _parse_vertical(raster.vertical_crs, f"{raster}: its `vertical_crs`")
     # When read back from a GeoTIFF, _ELLIPSOID_AS_DATUM keeps its name but loses its datum.
     own = vertical_part(raster.grid.crs)
     return own if own and own.crs is None else None
@@ -150,22 +150,22 @@ def in_common_units(
                 "both sources the same `vertical_crs:` to mix them as they are."
             )
     declared = _first_of_each(rasters, _units_of)
-    silent = declared.pop(None, None)
+    undeclared = declared.pop(None, None)
     if wanted.units is None:
         phrases = [f"{raster} has heights in {units}" for units, raster in declared.items()]
         if len(phrases) > 1:
             raise TilepipeError(
                 f"{phrases[0]}, but {phrases[1]}. Name the unit you want in `target.units`."
             )
-        if silent and declared.keys() - {"m"}:
+        if undeclared and declared.keys() - {"m"}:
             notice(
-                f"{phrases[0]}, and {silent} does not say: they are mixed as they are. "
+                f"{phrases[0]}, and {undeclared} does not say: they are mixed as they are. "
                 "If they differ, give its source `units:`, and set `target.units`."
             )
-        return list(rasters), None if silent else next(iter(declared))
-    if silent:
+        return list(rasters), None if undeclared else next(iter(declared))
+    if undeclared:
         notice(
-            f"{silent} does not say what unit its heights are in, so metres are assumed. "
+            f"{undeclared} does not say what unit its heights are in, so metres are assumed. "
             "Give its source `units:` to settle it."
         )
     return [_scaled(raster, wanted.units) for raster in rasters], wanted.units
@@ -189,7 +189,7 @@ def _first_of_each(
     return firsts
 
 
-def _named(text: str, key: str) -> Vertical:
+def _parse_vertical(text: str, key: str) -> Vertical:
     """Parse a vertical CRS that the user gave as `key`, and raise if it has no vertical part."""
     if vertical := vertical_part(text):
         return vertical

@@ -24,7 +24,7 @@ from tilepipe.planning.coverage import enclosed_gaps, overlaps
 from tilepipe.planning.crs import horizontal, name_of
 from tilepipe.planning.cutline import read_cutline
 from tilepipe.planning.datums.grid_search import GridSearch
-from tilepipe.planning.datums.horizontal import choose_operation, warn_of_doubts
+from tilepipe.planning.datums.horizontal import choose_operation, issue_warnings
 from tilepipe.planning.datums.vertical import choose_shift
 from tilepipe.planning.feather import feather_in_pixels
 from tilepipe.planning.footprint import Footprints
@@ -36,7 +36,7 @@ from tilepipe.planning.zoom import job_grid
 from tilepipe.sources.raster import Raster
 
 # Where two layers abut, rounding can put a pixel just outside both. This tolerance closes the gap.
-_SEAM = 2.0**-9
+_SEAM_TOLERANCE = 2.0**-9
 
 
 def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
@@ -44,9 +44,9 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
     target = resolve_like(config.target)
     wanted, search = target_heights(target), GridSearch(target.grids)
     rasters, units = in_common_units(rasters, wanted)
-    mosaics = stitch(rasters, partial(_treatment, wanted))
+    mosaics = stitch(rasters, partial(_mosaic_key, wanted))
     choices = [choose_operation(mosaic, wanted.crs, search) for mosaic in mosaics]
-    placed = [_placed(m, choice.operation) for m, choice in zip(mosaics, choices, strict=True)]
+    placed = [_projected(m, choice.operation) for m, choice in zip(mosaics, choices, strict=True)]
     cut = target.cutline
     outline = read_cutline(cut, wanted.crs, rasters[0].grid.crs) if cut else []
     resolved = resolve_extent(target, wanted.crs, placed, outline)
@@ -61,10 +61,10 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
     cutline = Cutline.on(grid, outline) if outline else None
     method = Method[target.resampling.upper()]
 
-    spreads, kept_choices, vertical_operations = [], [], []
+    layer_reaches, kept_choices, vertical_operations = [], [], []
     feathers: dict[float, Feather] = {}
     for (mosaic, projection), choice in zip(placed, choices, strict=True):
-        layer, reaches = _spread(mosaic, Footprints(mosaic, projection, grid, method))
+        layer, reaches = _make_layer(mosaic, Footprints(mosaic, projection, grid, method))
         if not layer.tiles:
             continue
         vertical_operation, shift = choose_shift(mosaic, wanted, search) or (None, None)
@@ -73,11 +73,11 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
         if (metres := mosaic.first.feather) and covered:
             feather = feathers.get(metres) or feather_in_pixels(metres, grid, covered, layer.name)
             feathers[metres] = feather
-        spreads.append(_Spread(replace(layer, shift=shift, feather=feather), reaches))
+        layer_reaches.append(_LayerReach(replace(layer, shift=shift, feather=feather), reaches))
         kept_choices.append(choice)
         vertical_operations.append(vertical_operation)
-    if not (chunks := _chunks(spreads, config.run.chunk_size)):
-        raise _all_missed(config, grid, placed)
+    if not (chunks := _chunks(layer_reaches, config.run.chunk_size)):
+        raise _disjoint_error(config, grid, placed)
     if target.fill is not None:
         touched = {chunk.square: chunk for chunk in chunks}
         squares = grid.window.squares(config.run.chunk_size)
@@ -88,22 +88,22 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
             "Check its CRS, and that its coordinates have the easting first."
         )
 
-    layers = tuple(spread.layer for spread in spreads)
+    layers = tuple(each.layer for each in layer_reaches)
     used = {tile.raster for layer in layers for tile in layer.tiles}
     if unused := tuple(raster for raster in rasters if raster not in used):
         more = f" and {len(unused) - 1} more lie" if len(unused) > 1 else " lies"
         notice(f"{unused[0]}{more} outside the target, and will not be used.")
-    warn_of_doubts(kept_choices)
+    issue_warnings(kept_choices)
     if gaps := enclosed_gaps(layers, grid):
         more = f", and {len(gaps) - 1} more" if len(gaps) > 1 else ""
         notice(
-            f"The sources enclose a gap at about [{_listed(gaps[0])}]{more}. "
+            f"The sources enclose a gap at about [{_format_bounds(gaps[0])}]{more}. "
             + "Is a download missing?"
             + " If it is water, `target.fill` gives it a height." * (target.fill is None)
         )
     return Plan(
         spec=OutputSpec(grid, target.dtype, target.stored_nodata, units, target.fill),
-        sampling=Sampling(method, _SEAM if len(layers) > 1 else TIE),
+        sampling=Sampling(method, _SEAM_TOLERANCE if len(layers) > 1 else TIE),
         layers=layers,
         operations=tuple(choice.operation for choice in kept_choices),
         chunks=chunks,
@@ -114,26 +114,26 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
     )
 
 
-def _treatment(wanted: TargetHeights, raster: Raster) -> Hashable:
+def _mosaic_key(wanted: TargetHeights, raster: Raster) -> Hashable:
     """Return the settings that rasters must share to be in one mosaic."""
     vertical = wanted.vertical and vertical_of(raster)
     return vertical and vertical.datum, raster.operation, raster.feather
 
 
-def _placed(mosaic: Mosaic, operation: Operation) -> ProjectedMosaic:
+def _projected(mosaic: Mosaic, operation: Operation) -> ProjectedMosaic:
     """Pair a mosaic with its projection to the coordinates of the target's CRS."""
     ends = mosaic.grid.transform, Affine.identity()
     return mosaic, Projection(*ends, operation.pipeline, mosaic.period, grids=operation.grids)
 
 
-class _Spread(NamedTuple):
+class _LayerReach(NamedTuple):
     """This pairs a layer with the parts of the target that each of its tiles can affect."""
 
     layer: Layer
     reaches: list[list[Window]]  # windows of the target, for each tile
 
 
-def _spread(mosaic: Mosaic, footprints: Footprints) -> _Spread:
+def _make_layer(mosaic: Mosaic, footprints: Footprints) -> _LayerReach:
     """Make a layer of those tiles of a mosaic that can affect the target."""
     tiles, reaches = [], []
     for raster, window in mosaic.tiles:
@@ -142,17 +142,17 @@ def _spread(mosaic: Mosaic, footprints: Footprints) -> _Spread:
             tiles.append(PlacedRaster(raster, window, tuple(covered)))
             reaches.append(covered + reached)
     layer = Layer(footprints.projection, mosaic.grid.window, tuple(tiles), str(mosaic))
-    return _Spread(layer, reaches)
+    return _LayerReach(layer, reaches)
 
 
-def _chunks(spreads: Sequence[_Spread], size: int) -> tuple[Chunk, ...]:
+def _chunks(layer_reaches: Sequence[_LayerReach], size: int) -> tuple[Chunk, ...]:
     """Return the chunks that a tile may cover, row by row, each with the tiles that it needs.
 
     Each overlap of two tiles is given to just one chunk to measure.
     """
     touched: set[Window] = set()
     parts: dict[Window, list[Layer]] = defaultdict(list)
-    for layer, reaches in spreads:
+    for layer, reaches in layer_reaches:
         needs: dict[Window, list[PlacedRaster]] = defaultdict(list)
         margin = layer.feather.reach if layer.feather else 0
         for tile, windows in zip(layer.tiles, reaches, strict=True):
@@ -182,15 +182,15 @@ def _squares(windows: Sequence[Window], size: int) -> set[Window]:
     return {square for window in windows for square in window.squares(size)}
 
 
-def _listed(bounds: Bounds) -> str:
+def _format_bounds(bounds: Bounds) -> str:
     return ", ".join(f"{edge:.9g}" for edge in bounds)
 
 
-def _all_missed(config: Config, grid: Grid, placed: Sequence[ProjectedMosaic]) -> TilepipeError:
+def _disjoint_error(config: Config, grid: Grid, placed: Sequence[ProjectedMosaic]) -> TilepipeError:
     """Return the error for a target that no source touches."""
     whole = config.target.model_copy(update={"bounds": None, "resolution": None, "align": False})
-    sources = _listed(target_grid(whole, grid.crs, placed).bounds)
-    asked = _listed(config.target.bounds or grid.bounds)
+    sources = _format_bounds(target_grid(whole, grid.crs, placed).bounds)
+    asked = _format_bounds(config.target.bounds or grid.bounds)
     return TilepipeError(
         f"target.bounds: [{asked}] miss every source. In {name_of(grid.crs)} the sources "
         f"cover [{sources}]. Give [west, south, east, north] in that CRS, or leave `bounds` out."

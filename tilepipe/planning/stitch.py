@@ -16,14 +16,14 @@ from affine import Affine
 from tilepipe.core.grid import Floats, Grid, Window, to_pixels, to_world
 from tilepipe.model.layer import whole_period
 from tilepipe.model.projection import wrapped
-from tilepipe.planning.crs import area, cylinder, equivalent, gather
+from tilepipe.planning.crs import area, cylinder, equivalent, periods_to_join
 from tilepipe.sources.raster import Raster
 
 _SLACK = 0.001  # pixels by which edges on one grid may differ
-_CLOSING = 0.25  # pixels by which a global grid's period may differ from a whole number
+_WRAP_GAP = 0.25  # pixels by which a global grid's period may differ from a whole number
 
 # This returns the settings, used in or after the warp, that a mosaic's rasters must all share.
-Treatment = Callable[[Raster], Hashable]
+MosaicKey = Callable[[Raster], Hashable]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Mosaic:
         """Return the first raster, which supplies the settings that all share, such as feather."""
         return self.tiles[0][0]
 
-    def landmarks(self) -> tuple[Floats, Floats]:
+    def sample_points(self) -> tuple[Floats, Floats]:
         """Return the CRS coordinates of 3 × 3 points in every tile, all just inside its edges."""
         left, top, right, bottom = np.array([window for _, window in self.tiles]).T[..., None]
         across, down = (shares.ravel() for shares in np.meshgrid(*[(0.01, 0.5, 0.99)] * 2))
@@ -54,12 +54,12 @@ class Mosaic:
         """Return the number of pixels once round the globe, or None if x does not wrap."""
         period = _period(self.grid)
         # A global grid must wrap exactly, even if its header rounds the cell size.
-        if period and self.grid.width >= round(period) and abs(period - round(period)) < _CLOSING:
+        if period and self.grid.width >= round(period) and abs(period - round(period)) < _WRAP_GAP:
             return round(period)
         return period
 
 
-class _Stretch(NamedTuple):
+class _ScaleRange(NamedTuple):
     """This is the range of factors on a header's cell size that put every edge so far on one grid.
 
     Headers round the cell size. That is harmless over one tile, but adds up over a continent.
@@ -72,7 +72,7 @@ class _Stretch(NamedTuple):
     def factor(self) -> float:
         return 1.0 if self.low <= 1 <= self.high else (self.low + self.high) / 2
 
-    def fitted(self, position: float, edge: int) -> _Stretch | None:
+    def fitted(self, position: float, edge: int) -> _ScaleRange | None:
         """Narrow the range so that `position`, in header cells, falls on the pixel edge `edge`.
 
         Return None if no factor in the range does that.
@@ -80,7 +80,7 @@ class _Stretch(NamedTuple):
         if edge == 0:
             return self if abs(position) <= _SLACK else None
         low, high = sorted((position / (edge + _SLACK), position / (edge - _SLACK)))
-        narrowed = _Stretch(max(low, self.low), min(high, self.high))
+        narrowed = _ScaleRange(max(low, self.low), min(high, self.high))
         return narrowed if narrowed.low <= narrowed.high else None
 
 
@@ -88,40 +88,40 @@ class _Fit(NamedTuple):
     """A fit is a raster's window on a group's grid, and the group's cell size ranges with it."""
 
     window: Window
-    stretches: tuple[_Stretch, _Stretch]
+    scales: tuple[_ScaleRange, _ScaleRange]
 
 
 class _Group:
     """A group is a mosaic being built: the rasters that fit the grid of its first, the anchor."""
 
-    def __init__(self, anchor: Grid, treatment: Hashable) -> None:
-        self.anchor, self.treatment = anchor, treatment
-        self.stretches = _Stretch(), _Stretch()
+    def __init__(self, anchor: Grid, mosaic_key: Hashable) -> None:
+        self.anchor, self.mosaic_key = anchor, mosaic_key
+        self.scales = _ScaleRange(), _ScaleRange()
         self.tiles: list[tuple[Raster, Window]] = []
         self.after: set[_Group] = set()  # the groups that must win over this one
 
-    def fit(self, grid: Grid, treatment: Hashable) -> _Fit | None:
+    def fit(self, grid: Grid, mosaic_key: Hashable) -> _Fit | None:
         """Return where a grid lies on this group's, or None if it cannot join the group."""
-        if treatment != self.treatment or not equivalent(grid.crs, self.anchor.crs):
+        if mosaic_key != self.mosaic_key or not equivalent(grid.crs, self.anchor.crs):
             return None
         cols = np.array([0.0, grid.width, 0.0, grid.width])
         rows = np.array([0.0, 0.0, grid.height, grid.height])
         x, y = to_pixels(self.anchor.transform, *to_world(grid.transform, cols, rows))
-        corner, stretches = [], []
-        for positions, sizes, first in zip((x, y), (cols, rows), self.stretches, strict=True):
+        corner, scales = [], []
+        for positions, sizes, first in zip((x, y), (cols, rows), self.scales, strict=True):
             corner.append(round(positions[0] / first.factor))
-            stretch: _Stretch | None = first
+            scale: _ScaleRange | None = first
             for position, size in zip(positions.tolist(), sizes.tolist(), strict=True):
-                stretch = stretch and stretch.fitted(position, corner[-1] + int(size))
-            if stretch is None:
+                scale = scale and scale.fitted(position, corner[-1] + int(size))
+            if scale is None:
                 return None
-            stretches.append(stretch)
-        return _Fit(grid.window.moved(*corner), (stretches[0], stretches[1]))
+            scales.append(scale)
+        return _Fit(grid.window.moved(*corner), (scales[0], scales[1]))
 
     def lattice(self) -> list[tuple[float, float, float]]:
         """Return the origin, the least cell size and the greatest, for x and then for y."""
         a, _, c, _, e, f = self.anchor.transform[:6]
-        sides = zip((c, f), (a, e), self.stretches, strict=True)
+        sides = zip((c, f), (a, e), self.scales, strict=True)
         return [(start, abs(cell) * at.low, abs(cell) * at.high) for start, cell, at in sides]
 
     def follows(self, other: _Group) -> bool:
@@ -140,13 +140,13 @@ class _Group:
         If no whole number of cells circles the globe, the two sides are on different grids, and
         each becomes a mosaic.
         """
-        across, down = (stretch.factor for stretch in self.stretches)
+        across, down = (scale.factor for scale in self.scales)
         a, b, c, d, e, f = self.anchor.transform[:6]
         cells = Affine(a * across, b * down, c, d * across, e * down, f)
         if not (period := _period(Grid(self.anchor.crs, cells, 1, 1))):
             return [self._mosaic(cells, self.tiles)]
         turn = whole_period(period) or 0
-        turns = gather([(window.left, window.right) for _, window in self.tiles], period)
+        turns = periods_to_join([(window.left, window.right) for _, window in self.tiles], period)
         sides: dict[int, list[tuple[Raster, Window]]] = defaultdict(list)
         for (raster, window), count in zip(self.tiles, turns, strict=True):
             sides[0 if turn else count].append((raster, window.moved(count * turn, 0)))
@@ -164,18 +164,18 @@ class _Group:
         return Mosaic(grid, tuple((raster, at.relative_to(extent)) for raster, at in tiles))
 
 
-def stitch(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosaic]:
+def stitch(rasters: Sequence[Raster], key_of: MosaicKey) -> list[Mosaic]:
     """Group rasters into mosaics, ordered so that each raster wins over later ones it overlaps."""
-    only = _Group(rasters[0].grid, treatment(rasters[0]))
+    only = _Group(rasters[0].grid, key_of(rasters[0]))
     for raster in rasters:
-        if not (fit := only.fit(raster.grid, treatment(raster))):
-            return _stitch_mixed(rasters, treatment)
+        if not (fit := only.fit(raster.grid, key_of(raster))):
+            return _stitch_mixed(rasters, key_of)
         only.tiles.append((raster, fit.window))
-        only.stretches = fit.stretches
+        only.scales = fit.scales
     return only.mosaics()
 
 
-def _stitch_mixed(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosaic]:
+def _stitch_mixed(rasters: Sequence[Raster], key_of: MosaicKey) -> list[Mosaic]:
     """Group rasters that do not all fit one mosaic.
 
     Each joins the first group that it fits without upsetting the priority of overlapping rasters,
@@ -183,12 +183,12 @@ def _stitch_mixed(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosai
     """
     boxes = np.array([_box(raster.grid) for raster in rasters])
     groups: list[_Group] = []
-    homes: list[_Group] = []
+    group_of: list[_Group] = []
     lattices = np.empty((len(rasters), 2, 3))  # `_Group.lattice` for each group
     for number, raster in enumerate(rasters):
-        winners = {homes[earlier] for earlier in _overlapping(boxes[:number], boxes[number])}
-        own = raster.grid, treatment(raster)
-        for index in _likely(lattices[: len(groups)], raster.grid):
+        winners = {group_of[earlier] for earlier in _overlapping(boxes[:number], boxes[number])}
+        own = raster.grid, key_of(raster)
+        for index in _candidate_groups(lattices[: len(groups)], raster.grid):
             group = groups[index]
             fit = group.fit(*own)
             if fit and not any(winner.follows(group) for winner in winners - {group}):
@@ -199,10 +199,10 @@ def _stitch_mixed(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosai
             fit = group.fit(*own)
         assert fit, "a grid fits itself"
         group.tiles.append((raster, fit.window))
-        group.stretches = fit.stretches
+        group.scales = fit.scales
         lattices[index] = group.lattice()
         group.after |= winners - {group}
-        homes.append(group)
+        group_of.append(group)
     # Sets of groups have no stable order, and pixels must not depend on chance.
     numbers = {group: number for number, group in enumerate(groups)}
     before = {numbers[group]: sorted(numbers[other] for other in group.after) for group in groups}
@@ -210,7 +210,7 @@ def _stitch_mixed(rasters: Sequence[Raster], treatment: Treatment) -> list[Mosai
     return [mosaic for number in order for mosaic in groups[number].mosaics()]
 
 
-def _likely(lattices: Floats, grid: Grid) -> list[int]:
+def _candidate_groups(lattices: Floats, grid: Grid) -> list[int]:
     """Return the indices of the groups that may have a pixel corner at the origin of `grid`.
 
     This is a quick test of all the groups at once. `_Group.fit` makes the exact one.

@@ -12,8 +12,8 @@ from tilepipe.config import Target
 from tilepipe.core.grid import Bounds, Floats, Grid, Window
 from tilepipe.errors import TilepipeError
 from tilepipe.model.projection import Projection, wrapped
-from tilepipe.planning.crs import Cylinder, cylinder, gather, horizontal, name_of
-from tilepipe.planning.footprint import lattice, on_earth, unrolled
+from tilepipe.planning.crs import Cylinder, cylinder, horizontal, name_of, periods_to_join
+from tilepipe.planning.footprint import lattice, unwrap_x, within_poles
 from tilepipe.planning.stitch import Mosaic
 
 MAX_SIDE = 2**26
@@ -60,14 +60,14 @@ def target_grid(target: Target, crs: str, placed: Sequence[ProjectedMosaic]) -> 
     _check_size((east - west) / x_step, (north - south) / y_step, x_step, target, crs)
     if not target.bounds:  # first round the extent to whole pixels of the suggested size
         x_suggested, y_suggested = suggested.resolution
-        east = west + _count(east - west, x_suggested) * x_suggested
-        south = north - _count(north - south, y_suggested) * y_suggested
+        east = west + _pixel_count(east - west, x_suggested) * x_suggested
+        south = north - _pixel_count(north - south, y_suggested) * y_suggested
     if target.align:
         west = math.floor(west / x_step + _ROUNDING) * x_step
         south = math.floor(south / y_step + _ROUNDING) * y_step
         east = math.ceil(east / x_step - _ROUNDING) * x_step
         north = math.ceil(north / y_step - _ROUNDING) * y_step
-    width, height = _count(east - west, x_step), _count(north - south, y_step)
+    width, height = _pixel_count(east - west, x_step), _pixel_count(north - south, y_step)
     if target.bounds and not (target.resolution or target.align):
         x_step, y_step = (east - west) / width, (north - south) / height
 
@@ -76,7 +76,7 @@ def target_grid(target: Target, crs: str, placed: Sequence[ProjectedMosaic]) -> 
     return _without_blank_borders(grid, *placed[0]) if trims and len(placed) == 1 else grid
 
 
-def _count(length: float, step: float) -> int:
+def _pixel_count(length: float, step: float) -> int:
     return max(math.floor(length / step + 0.5), 1)
 
 
@@ -117,7 +117,7 @@ def _suggest_all(
         )
     boxes = np.array([suggestion.bounds for suggestion in suggestions])
     if world:
-        turns = gather([(box[0], box[2]) for box in boxes], world.period)
+        turns = periods_to_join([(box[0], box[2]) for box in boxes], world.period)
         boxes[:, ::2] += np.array(turns)[:, None] * world.period
     (west, south), (east, north) = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     x_step, y_step = np.min([suggestion.resolution for suggestion in suggestions], axis=0)
@@ -136,15 +136,15 @@ def _suggest(mosaic: Mosaic, projection: Projection, world: Cylinder | None) -> 
         return _Suggestion(grid.bounds, (abs(grid.transform.a), abs(grid.transform.e)))
 
     steps = min(max(round(min(grid.width, grid.height) / 50), 20), 100)
-    cols, rows = lattice(on_earth(grid), steps)
+    cols, rows = lattice(within_poles(grid), steps)
     x, y = projection.to_target(cols, rows)
     if np.isnan(x).all():
         return None
     if world:
-        x, y = _on_cylinder(x, world), np.clip(y, world.south, world.north)
+        x, y = _unwrap_and_centre(x, world), np.clip(y, world.south, world.north)
     points = np.stack([x.ravel(), y.ravel()])
     if not world:
-        points = np.hstack([points, _along_cuts(projection, np.stack([cols, rows, x, y]))])
+        points = np.hstack([points, _points_at_breaks(projection, np.stack([cols, rows, x, y]))])
     (west, south), (east, north) = np.nanmin(points, 1).tolist(), np.nanmax(points, 1).tolist()
     diagonal = math.hypot(x[-1, -1] - x[0, 0], y[-1, -1] - y[0, 0])
     circles = False
@@ -164,8 +164,8 @@ def _suggest(mosaic: Mosaic, projection: Projection, world: Cylinder | None) -> 
         diagonal = math.hypot(east - west, north - south)
     step = diagonal / math.hypot(grid.width, grid.height)
     if circles:  # a whole number of pixels must span the globe
-        step = (east - west) / _count(east - west, step)
-    width, height = _count(east - west, step) * step, _count(north - south, step) * step
+        step = (east - west) / _pixel_count(east - west, step)
+    width, height = _pixel_count(east - west, step) * step, _pixel_count(north - south, step) * step
     if world and north - height < world.south - step * _ROUNDING:  # rounded past the south limit
         north = min(world.south + height, world.north)
         height = max(math.floor((north - world.south) / step + _ROUNDING), 1) * step
@@ -178,7 +178,7 @@ def _rim_circles(x: Floats, period: float) -> bool:
     return bool(abs(wrapped(np.diff(rim), period).sum()) > period / 2)
 
 
-def _along_cuts(projection: Projection, nodes: Floats) -> Floats:
+def _points_at_breaks(projection: Projection, nodes: Floats) -> Floats:
     """Return the target points on each side of every break in the map between sample points.
 
     `nodes` holds [column | row | x | y] for a regular grid of points. A discontinuity or a horizon
@@ -202,9 +202,9 @@ def _along_cuts(projection: Projection, nodes: Floats) -> Floats:
     return np.hstack([first[2:], second[2:]])
 
 
-def _on_cylinder(x: Floats, world: Cylinder) -> Floats:
+def _unwrap_and_centre(x: Floats, world: Cylinder) -> Floats:
     """Unwrap a 2D array of x at the antimeridian, and bring its middle into the usual range."""
-    x = unrolled(x, world.period)
+    x = unwrap_x(x, world.period)
     middle = (np.nanmin(x) + np.nanmax(x)) / 2 - world.centre
     return x - world.period * math.ceil(middle / world.period - 0.5 - 1e-4)
 

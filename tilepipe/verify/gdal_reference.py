@@ -21,9 +21,9 @@ from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import horizontal
 from tilepipe.verify.tolerance import Comparison, relief
 
-_LARGEST, _SMALLEST = 512, 32  # target pixels a side; GDAL uses one filter width per window
+_MAX_SIDE, _MIN_SIDE = 512, 32  # target pixels a side; GDAL uses one filter width per window
 _SOURCE_PIXELS = 8 << 20
-_STEADY = 0.003  # the share by which a filter's width may vary over a window
+_MAX_WIDTH_CHANGE = 0.003  # the share by which a filter's width may vary over a window
 _NEAR_TIE = 0.002  # source pixels
 
 
@@ -32,7 +32,7 @@ def gdal_comparison(plan: Plan, chunk: Chunk, read: ReadWindow) -> Comparison:
     grid, method = plan.spec.grid, plan.sampling.method
     area = chunk.square & grid.window
     heights, ranges = void(area.shape), void(area.shape)
-    for square in area.squares(_LARGEST):
+    for square in area.squares(_MAX_SIDE):
         # Where the top layer has no voids, those below play no part.
         layer = next((layer for layer in chunk.layers if layer.covers(square & area)), None)
         if layer is None or layer.shift or layer.feather:
@@ -59,12 +59,12 @@ def _steady_windows(
         if method.is_box and max(np.abs(across[1]).max(), np.abs(down[0]).max()) > 1e-4:
             return  # GDAL takes a rotated pixel's box from two corners only
         widths = np.array([_widths(method, corner) for corner in scales.T])
-        steady = (np.ptp(widths, axis=0) <= _STEADY * widths.min(axis=0)).all()
+        steady = (np.ptp(widths, axis=0) <= _MAX_WIDTH_CHANGE * widths.min(axis=0)).all()
         spans = (np.abs(across) * window.width + np.abs(down) * window.height).max(axis=1)
         if steady and np.prod(spans + 8 * scales.max(axis=1)) <= _SOURCE_PIXELS:
             yield window, scales.mean(axis=1)
             return
-    if max(window.shape) > _SMALLEST:
+    if max(window.shape) > _MIN_SIDE:
         for half in window.halves():
             yield from _steady_windows(layer, half, method)
 

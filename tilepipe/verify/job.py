@@ -24,7 +24,7 @@ _SAMPLE = 8  # chunks with stored tiles, and as many again without
 
 
 @dataclass
-class Findings:
+class OutputResult:
     """These are the results of verifying one output."""
 
     writer: Writer
@@ -34,47 +34,47 @@ class Findings:
 
 
 @dataclass
-class Verdict:
+class VerifyResult:
     """These are the results of verifying all of a job's outputs."""
 
-    outputs: list[Findings]
+    outputs: list[OutputResult]
     chunks: int
     recomputed: int = 0
     valid: int = 0  # valid pixels in the recomputed chunks
     checked_by_gdal: int = 0  # how many of those pixels were also compared with GDAL
 
 
-def verify_job(config: Config, *, everything: bool, progress: Progress) -> Verdict:
+def verify_job(config: Config, *, everything: bool, progress: Progress) -> VerifyResult:
     """Verify a job's outputs, recomputing every chunk if `everything`, and otherwise a sample."""
     with ExitStack() as stack:
         with before_start():
             scratch = stack.enter_context(Scratch.temporary(config.run.client_scratch))
             plan = plan_job(config, scratch)
             writers = make_writers(config, plan)
-        outputs = [_read_through(writer, plan, config.run.chunk_size) for writer in writers]
-        verdict = Verdict(outputs, len(plan.chunks))
+        outputs = [_check_stored_tiles(writer, plan, config.run.chunk_size) for writer in writers]
+        summary = VerifyResult(outputs, len(plan.chunks))
         if intact := [output for output in outputs if not output.faults]:
             chunks = plan.chunks if everything else _sample(plan.chunks, intact)
-            _recompute(plan, chunks, verdict, scratch, progress)
-        return verdict
+            _recompute(plan, chunks, summary, scratch, progress)
+        return summary
 
 
-def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
+def _check_stored_tiles(writer: Writer, plan: Plan, chunk_size: int) -> OutputResult:
     """Read every stored tile of an output, and check its fingerprint against the plan's."""
-    findings, pyramid = Findings(writer), writer.pyramid
+    output, pyramid = OutputResult(writer), writer.pyramid
     faults: list[str] = []
     try:
         if not (writer.location.stat() or writer.location.files(recursive=False)):
             state = "unfinished" if Staging.beside(writer.location).exists() else "not there"
-            findings.faults.append(f"it is {state}")
-            return findings
+            output.faults.append(f"it is {state}")
+            return output
         for level, row, col, tile in writer.stored_tiles():
-            findings.tiles += 1
+            output.tiles += 1
             size = pyramid.tile_size << level
             window = Window(0, 0, size, size).moved(col * size, row * size) & pyramid.extent
             window = window.relative_to(pyramid.extent)
             if not level:
-                findings.occupied.update(squares := list(window.squares(chunk_size)))
+                output.occupied.update(squares := list(window.squares(chunk_size)))
             if isinstance(tile, str) and level:
                 faults.append(f"overview {level}, tile {row}, {col} ({_extent(window)}): {tile}")
             elif isinstance(tile, str):
@@ -84,11 +84,11 @@ def _read_through(writer: Writer, plan: Plan, chunk_size: int) -> Findings:
             faults.append("it is whole, but was made from other sources or settings than these")
     except TilepipeError as error:
         faults.append(str(error).removeprefix(f"{writer.location}: ").rstrip("."))
-    findings.faults.extend(dict.fromkeys(faults))
-    return findings
+    output.faults.extend(dict.fromkeys(faults))
+    return output
 
 
-def _sample(chunks: Sequence[Chunk], outputs: Sequence[Findings]) -> list[Chunk]:
+def _sample(chunks: Sequence[Chunk], outputs: Sequence[OutputResult]) -> list[Chunk]:
     """Return a new random sample of the chunks, in row order.
 
     Chunks that have a source but no stored tile are sampled separately, since they may be holes.
@@ -102,10 +102,10 @@ def _sample(chunks: Sequence[Chunk], outputs: Sequence[Findings]) -> list[Chunk]
 
 
 def _recompute(
-    plan: Plan, chunks: Sequence[Chunk], verdict: Verdict, scratch: Scratch, progress: Progress
+    plan: Plan, chunks: Sequence[Chunk], summary: VerifyResult, scratch: Scratch, progress: Progress
 ) -> None:
-    """Recompute chunks, compare them with the intact outputs, and add the results to `verdict`."""
-    outputs = [output for output in verdict.outputs if not output.faults]
+    """Recompute chunks, compare them with the intact outputs, and add the results to `summary`."""
+    outputs = [output for output in summary.outputs if not output.faults]
     writers = [output.writer for output in outputs]
     check = partial(recompute, plan, writers=writers, read=partial(read_window, scratch))
     readers = Counter(raster.key for chunk in chunks for raster in chunk.rasters)
@@ -114,9 +114,9 @@ def _recompute(
         for chunk, result in zip(chunks, in_parallel(check, chunks), strict=True):
             for output, faults in zip(outputs, result.faults, strict=True):
                 output.faults += [f"{_name(chunk.square, plan)}: {fault}" for fault in faults]
-            verdict.recomputed += 1
-            verdict.valid += result.valid
-            verdict.checked_by_gdal += result.checked_by_gdal
+            summary.recomputed += 1
+            summary.valid += result.valid
+            summary.checked_by_gdal += result.checked_by_gdal
             readers.subtract(keys := [raster.key for raster in chunk.rasters])
             scratch.release([key for key in keys if not readers[key]])
             progress.advance(plan.pixels(chunk))

@@ -20,7 +20,7 @@ from tilepipe.warp.chunk import warp_chunk
 _NEIGHBOURHOOD = 3
 
 
-class Recomputed(NamedTuple):
+class ChunkCheck(NamedTuple):
     """This is the result of checking one chunk in every output."""
 
     faults: list[list[str]]  # for each writer
@@ -28,7 +28,7 @@ class Recomputed(NamedTuple):
     checked_by_gdal: int  # how many of those pixels were also compared with GDAL
 
 
-def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWindow) -> Recomputed:
+def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWindow) -> ChunkCheck:
     """Check a chunk of each output against GDAL and the CPU back end, and check its overviews."""
     spec = plan.spec
     heights, _ = warp_chunk(plan.warp_spec, chunk.square, chunk.layers, CpuBackend(), read)
@@ -52,7 +52,7 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWin
 
     checked_by_gdal = int(np.isfinite(gdal.relief).sum())
     valid = int(np.isfinite(heights).sum())
-    return Recomputed([list(faults(writer)) for writer in writers], valid, checked_by_gdal)
+    return ChunkCheck([list(faults(writer)) for writer in writers], valid, checked_by_gdal)
 
 
 def _overview_faults(
@@ -70,13 +70,13 @@ def _overview_faults(
         padded = void(pairs.shape)
         padded[window.slices(pairs)] = below
         window = window.coarsened(2)
-        fours = padded.reshape(window.height, 2, window.width, 2)
+        quads = padded.reshape(window.height, 2, window.width, 2)
         with np.errstate(invalid="ignore"):
-            means = np.nansum(fours, (1, 3), np.float64) / np.isfinite(fours).sum((1, 3))
+            means = np.nansum(quads, (1, 3), np.float64) / np.isfinite(quads).sum((1, 3))
         expected = means.astype(np.float32)
         below = _read(writer, level, window, like=expected)
         # The error of a float32 sum scales with the size of its terms, not of its result.
-        slack = 1e-3 * np.nan_to_num(np.fmax.reduce(np.abs(fours), (1, 3)))
+        slack = 1e-3 * np.nan_to_num(np.fmax.reduce(np.abs(quads), (1, 3)))
         wrong = Comparison("", expected, slack).mismatches(below, _quantum(writer, spec))
         if wrong.sum() > ties >> 2 * level:
             yield f"{int(wrong.sum()):,} pixels of overview {level} are not the mean of those below"

@@ -16,8 +16,8 @@ from tilepipe.kernels.interface import FAR, Axes, Axis
 from tilepipe.model.layer import Layer
 from tilepipe.model.projection import wrapped
 
-_STRAIGHT = 1e-5  # source pixels by which a column or a row may bend
-_WIDEST_TABLE = 64  # source pixels to a target pixel; past this the tables cost more than they save
+_MAX_BEND = 1e-5  # source pixels by which a column or a row may bend
+_MAX_SCALE = 64  # source pixels to a target pixel; past this the tables cost more than they save
 
 
 class _Side(NamedTuple):
@@ -45,19 +45,19 @@ class _Trace(NamedTuple):
 def is_separable(layer: Layer, area: Window, nodes: Floats, step: int) -> bool:
     """Return whether an area is separable, given its exact source positions every `step` pixels."""
     x, y = nodes[..., 0], nodes[..., 1]
-    if not (np.abs(x - x[:1]).max() < _STRAIGHT and np.abs(y - y[:, :1]).max() < _STRAIGHT):
+    if not (np.abs(x - x[:1]).max() < _MAX_BEND and np.abs(y - y[:, :1]).max() < _MAX_BEND):
         return False
     x_edges, y_edges = (_trace(side).edges[::step] for side in _sides(layer, area))
     x_gaps = wrapped(x_edges - x[0, : x_edges.size], layer.projection.source_period)
     y_gaps = y_edges - y[: y_edges.size, 0]
-    return bool(np.abs(x_gaps).max() < _STRAIGHT and np.abs(y_gaps).max() < _STRAIGHT)
+    return bool(np.abs(x_gaps).max() < _MAX_BEND and np.abs(y_gaps).max() < _MAX_BEND)
 
 
-def separate(layer: Layer, block: Window, method: Method) -> Axes | None:
+def separable_axes(layer: Layer, block: Window, method: Method) -> Axes | None:
     """Return the weight tables for a separable block, or None if tables do not suit it."""
     sides = _sides(layer, block)
     across, down = map(_trace, sides)
-    if not (across.coarsest <= _WIDEST_TABLE and down.coarsest <= _WIDEST_TABLE):
+    if not (across.coarsest <= _MAX_SCALE and down.coarsest <= _MAX_SCALE):
         return None
     # If the filter starts to widen within the block, its width in x depends on the row too.
     share = widening(method, max(across.finest, down.finest))
@@ -66,7 +66,7 @@ def separate(layer: Layer, block: Window, method: Method) -> Axes | None:
     return Axes(_axis(sides[0], method, share), _axis(sides[1], method, share))
 
 
-def axes_reach(axes: Axes, part: Window) -> Window:
+def axes_source_window(axes: Axes, part: Window) -> Window:
     """Return the window of source pixels that `part` of a block may need."""
     x, y = axes.columns.taps[part.left : part.right], axes.rows.taps[part.top : part.bottom]
     right, bottom = int((x[:, 1] + x[:, 2]).max()), int((y[:, 1] + y[:, 2]).max())
@@ -75,8 +75,8 @@ def axes_reach(axes: Axes, part: Window) -> Window:
 
 
 def _sides(layer: Layer, area: Window) -> tuple[_Side, _Side]:
-    bare = layer.bare
-    return _Side(bare, 0, area.left, area.right), _Side(bare, 1, area.top, area.bottom)
+    key = layer.without_tiles
+    return _Side(key, 0, area.left, area.right), _Side(key, 1, area.top, area.bottom)
 
 
 @lru_cache(maxsize=512)

@@ -14,16 +14,16 @@ from tilepipe.kernels.pixels import height_stats
 from tilepipe.kernels.quantize import quantize
 from tilepipe.model.layer import Layer, ReadWindow
 from tilepipe.model.plan import WarpSpec
-from tilepipe.warp.axes import axes_reach
+from tilepipe.warp.axes import axes_source_window
 from tilepipe.warp.datum_shift import shift_heights
-from tilepipe.warp.mesh import BLOCK, locate, mesh_reach
+from tilepipe.warp.mesh import BLOCK, locate, mesh_source_window
 from tilepipe.warp.stack import Stack
-from tilepipe.warp.steps import Step, StepGauge, steps_within
+from tilepipe.warp.steps import LayerDiff, Step, steps_within
 
 WINDOW_PIXELS = 16 << 20  # source pixels in memory at once
-_LARGEST_WINDOW = 4 * WINDOW_PIXELS  # for a single target pixel, which cannot be split
+_MAX_WINDOW_PIXELS = 4 * WINDOW_PIXELS  # for a single target pixel, which cannot be split
 _BATCH_CELLS = 1 << 19
-_GAUGED_IN_FULL = 1 << 20  # pixels; in a larger target, layers are compared at a stride
+_MAX_COMPARED_IN_FULL = 1 << 20  # pixels; in a larger target, layers are compared at a stride
 
 
 def warp_chunk(
@@ -31,7 +31,7 @@ def warp_chunk(
 ) -> tuple[Heights, dict[str, Any]]:
     """Return the target's quantized heights within `square`, and JSON stats for the report."""
     chunk = square & warp_spec.spec.grid.window
-    heights, steps = _layered(chunk, layers, warp_spec, backend, read)
+    heights, steps = _composite(chunk, layers, warp_spec, backend, read)
     stats: dict[str, Any] = {}
     outside = np.zeros((), bool)
     if warp_spec.cutline:
@@ -46,13 +46,13 @@ def warp_chunk(
     return heights, stats | ({"steps": [list(step) for step in steps]} if steps else {})
 
 
-def _layered(
+def _composite(
     chunk: Window, layers: Sequence[Layer], warp_spec: WarpSpec, backend: Backend, read: ReadWindow
 ) -> tuple[Heights, list[Step]]:
     """Warp and composite the layers, and return the heights and the differences between layers."""
     target, stack = warp_spec.spec.grid.window, Stack(chunk)
-    stride = 1 if target.pixels <= _GAUGED_IN_FULL else 8
-    gauge = StepGauge(chunk, stride) if len(layers) > 1 else None
+    stride = 1 if target.pixels <= _MAX_COMPARED_IN_FULL else 8
+    diff = LayerDiff(chunk, stride) if len(layers) > 1 else None
     for layer in layers:
         # Feathering depends on every void within its width, even those under other layers.
         area = chunk.grown(layer.feather.reach) & target if layer.feather else chunk
@@ -60,11 +60,11 @@ def _layered(
             block
             for square in area.squares(BLOCK)
             if layer.covers(block := square & target)
-            if layer.feather or stack.shows_through(block) or (gauge and gauge.probes(layer, block))
+            if layer.feather or stack.is_exposed(block) or (diff and diff.needs(layer, block))
         ]
         if not blocks:
             continue
-        warped = _warped(layer, area, blocks, warp_spec.sampling, backend, read)
+        warped = _warp_layer(layer, area, blocks, warp_spec.sampling, backend, read)
         valid = ~np.isnan(warped) if layer.feather else None
         warped = warped[chunk.slices(area)]
         if layer.shift:
@@ -72,18 +72,18 @@ def _layered(
                 for block in filter(chunk.__and__, blocks):
                     within = warped[block.slices(chunk)]
                     shift_heights(layer.shift, within, block, layer.projection, layer.name)
-        if gauge:
-            gauge.add(layer, warped)
+        if diff:
+            diff.add(layer, warped)
         if layer.feather and valid is not None:
             with stage("feather"):
                 stack.add_feathered(warped, layer.feather, valid, area)
         else:
             stack.add(warped)
     heights = void(chunk.shape) if stack.heights is None else stack.heights
-    return heights, gauge.steps if gauge else []
+    return heights, diff.steps if diff else []
 
 
-def _warped(
+def _warp_layer(
     layer: Layer,
     area: Window,
     blocks: list[Window],
@@ -133,13 +133,13 @@ def _parts(
 ) -> Iterator[tuple[Window, Window]]:
     """Yield the parts of a block with their source windows, halving `part` until each fits."""
     if isinstance(positions, Axes):
-        reach = layer.occupied(axes_reach(positions, part))
+        reach = layer.occupied(axes_source_window(positions, part))
     else:
-        reach = layer.occupied(mesh_reach(positions, part, method, layer))
+        reach = layer.occupied(mesh_source_window(positions, part, method, layer))
     if reach.pixels > WINDOW_PIXELS and part.pixels > 1:
         for half in part.halves():
             yield from _parts(layer, positions, half, method)
-    elif reach.pixels > _LARGEST_WINDOW:
+    elif reach.pixels > _MAX_WINDOW_PIXELS:
         raise TilepipeError(
             f"target.resolution: one output pixel needs {reach.width} × {reach.height} pixels of "
             f"{layer.tiles[0].raster}, more than fit in memory. Use a finer resolution, "

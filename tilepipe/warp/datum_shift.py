@@ -23,10 +23,10 @@ def shift_heights(
     valid = ~np.isnan(heights)
     if not valid.any():
         return
-    offsets, doubtful = _interpolated(shift, block, projection)
-    if (doubtful := doubtful & valid).any():
-        rows, cols = (np.argwhere(doubtful) + np.array([block.top, block.left])).astype(float).T
-        offsets[doubtful] = _at(shift, projection, cols, rows)
+    offsets, inexact = _interpolated(shift, block, projection)
+    if (inexact := inexact & valid).any():
+        rows, cols = (np.argwhere(inexact) + np.array([block.top, block.left])).astype(float).T
+        offsets[inexact] = _exact_offsets(shift, projection, cols, rows)
     if np.isinf(offsets).any():
         raise TilepipeError(
             f"{name} has heights where {' and '.join(grid.name for grid in shift.grids)} has "
@@ -45,19 +45,19 @@ def _interpolated(
     for step in _STEPS:
         # An extra node on each side gives second differences for the outermost cells.
         u, v = (step * np.arange(-1.0, n // step + 3) for n in (block.width, block.height))
-        nodes = _at(shift, projection, *np.meshgrid(block.left + u, block.top + v))
+        nodes = _exact_offsets(shift, projection, *np.meshgrid(block.left + u, block.top + v))
         nodes[np.isinf(nodes)] = np.nan
         # At a crease in PROJ's surface, interpolation errs by up to half the second difference.
         bends = np.diff(nodes[1:-1], 2, axis=1), np.diff(nodes[:, 1:-1], 2, axis=0)
-        doubtful = ~((_worst_corner(bends[0]) + _worst_corner(bends[1])) / 2 <= _TOLERANCE)
-        if not doubtful.any():
+        inexact = ~((_worst_corner(bends[0]) + _worst_corner(bends[1])) / 2 <= _TOLERANCE)
+        if not inexact.any():
             break
-    across = _spread(nodes[1:-1, 1:-1].T, step)
+    across = _upsample_rows(nodes[1:-1, 1:-1].T, step)
     pixels = block.slices(block)
-    return _spread(across.T, step)[pixels], doubtful.repeat(step, 0).repeat(step, 1)[pixels]
+    return _upsample_rows(across.T, step)[pixels], inexact.repeat(step, 0).repeat(step, 1)[pixels]
 
 
-def _at(shift: DatumShift, projection: Projection, cols: Floats, rows: Floats) -> Floats:
+def _exact_offsets(shift: DatumShift, projection: Projection, cols: Floats, rows: Floats) -> Floats:
     """Return PROJ's exact offsets, in metres, at the centres of target pixels.
 
     An offset is NaN where the pixel has no source position, and infinite beyond the datum grids.
@@ -74,7 +74,7 @@ def _worst_corner(nodes: Floats) -> Floats:
     return np.maximum(rows[:, :-1], rows[:, 1:])
 
 
-def _spread(nodes: Floats, step: int) -> Floats:
+def _upsample_rows(nodes: Floats, step: int) -> Floats:
     """Interpolate linearly between the rows of `nodes`, giving `step` rows for each interval."""
     shares = (np.arange(step) / step)[:, None]
     rows: Floats = nodes[:-1, None] + shares * np.diff(nodes, axis=0)[:, None]

@@ -17,17 +17,17 @@ from tilepipe.core.methods import MAX_WIDTH, Method
 from tilepipe.kernels.interface import FAR, Axes, Mesh
 from tilepipe.model.layer import Layer
 from tilepipe.model.projection import wrapped
-from tilepipe.warp.axes import is_separable, separate
+from tilepipe.warp.axes import is_separable, separable_axes
 
 BLOCK = 512
-_DISTRICT = 4 * BLOCK
+_SUPERBLOCK = 4 * BLOCK
 _COARSEST = 6  # cells of 2 ** 6 pixels
-_FINEST_DISTRICT = 4
+_FINEST_SHARED = 4
 _TOLERANCE = 0.0004  # source pixels; of the promised 0.001, the rest is left for float32
-_LONGEST_CELL = 512  # source pixels; float32 offsets resolve 0.00006 here
+_MAX_CELL_LENGTH = 512  # source pixels; float32 offsets resolve 0.00006 here
 
 
-class _District(NamedTuple):
+class _Superblock(NamedTuple):
     """A superblock holds the results that its 4 × 4 blocks share.
 
     Computing them for the whole square takes little longer than for one block.
@@ -39,30 +39,30 @@ class _District(NamedTuple):
 
 def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
     """Return a block's source positions, as weight tables if it is separable or else as a mesh."""
-    square = next(block.squares(_DISTRICT))
-    district = _district(layer.bare, square, method)
-    if district.is_separable and (axes := separate(layer, block, method)):
+    square = next(block.squares(_SUPERBLOCK))
+    superblock = _superblock(layer.without_tiles, square, method)
+    if superblock.is_separable and (axes := separable_axes(layer, block, method)):
         return axes
-    if (whole := district.mesh) and square & block == block:
+    if (whole := superblock.mesh) and square & block == block:
         cells = block.relative_to(square).coarsened(1 << whole.shift).slices(NOWHERE)
         return Mesh(
             whole.shift, whole.origins[cells].copy(), whole.terms[cells].copy(), whole.margin
         )
     nodes = _nodes(layer, block, _COARSEST)
     if is_separable(layer, block, nodes, 1 << _COARSEST) and (
-        axes := separate(layer, block, method)
+        axes := separable_axes(layer, block, method)
     ):
         return axes
     return _refined(layer, block, nodes, 1) or _pixel_mesh(layer, block, method)
 
 
-def mesh_reach(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
+def mesh_source_window(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
     """Return the window of source pixels that `part` of a block may need."""
     cells = part.coarsened(1 << mesh.shift).slices(NOWHERE)
     if mesh.margin:
         x, y = mesh.origins[cells].T
         return Window(int(x.min()), int(y.min()), int(x.max()), int(y.max())).grown(mesh.margin)
-    centres, radii = _spreads(mesh.shift, mesh.terms[cells], method)
+    centres, radii = _cell_extents(mesh.shift, mesh.terms[cells], method)
     centres += mesh.origins[cells]
     low, high = centres - radii, centres + radii
     useful = (high[..., 1] > layer.extent.top) & (low[..., 1] < layer.extent.bottom)
@@ -71,7 +71,7 @@ def mesh_reach(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window
     return Window.around(*low[useful].min(axis=0), *high[useful].max(axis=0))
 
 
-def _spreads(shift: int, terms: NDArray[np.float32], method: Method) -> tuple[Floats, Floats]:
+def _cell_extents(shift: int, terms: NDArray[np.float32], method: Method) -> tuple[Floats, Floats]:
     """Return each cell's centre, relative to its origin, and the radius its pixels may read."""
     step = 1 << shift
     a, b, c, d = np.moveaxis(terms.astype(np.float64), -1, 0)
@@ -83,14 +83,14 @@ def _spreads(shift: int, terms: NDArray[np.float32], method: Method) -> tuple[Fl
 
 
 @lru_cache(maxsize=64)
-def _district(layer: Layer, square: Window, method: Method) -> _District:
+def _superblock(layer: Layer, square: Window, method: Method) -> _Superblock:
     nodes = _nodes(layer, square, _COARSEST)
     if is_separable(layer, square, nodes, 1 << _COARSEST):
-        return _District(is_separable=True)
-    if not (mesh := _refined(layer, square, nodes, _FINEST_DISTRICT)) or mesh.origins.min() == -FAR:
-        return _District()
-    centres, radii = _spreads(mesh.shift, mesh.terms, method)
-    return _District(mesh=replace(mesh, margin=math.ceil((np.abs(centres) + radii).max())))
+        return _Superblock(is_separable=True)
+    if not (mesh := _refined(layer, square, nodes, _FINEST_SHARED)) or mesh.origins.min() == -FAR:
+        return _Superblock()
+    centres, radii = _cell_extents(mesh.shift, mesh.terms, method)
+    return _Superblock(mesh=replace(mesh, margin=math.ceil((np.abs(centres) + radii).max())))
 
 
 def _refined(layer: Layer, area: Window, nodes: Floats, finest: int) -> Mesh | None:
@@ -100,7 +100,7 @@ def _refined(layer: Layer, area: Window, nodes: Floats, finest: int) -> Mesh | N
     far apart round the globe.
     """
     shift = _COARSEST
-    if _laps_the_globe(layer, area, 1 << shift):
+    if _may_alias(layer, area, 1 << shift):
         return None
     while halvings := _halvings_needed(nodes):
         shift -= halvings
@@ -132,7 +132,7 @@ def _nodes(layer: Layer, block: Window, shift: int) -> Floats:
     )
 
 
-def _laps_the_globe(layer: Layer, block: Window, step: int) -> bool:
+def _may_alias(layer: Layer, block: Window, step: int) -> bool:
     """Return whether nodes are so far apart in longitude that unwrapping them could go wrong."""
     if (period := layer.projection.source_period) is None:
         return False
@@ -176,7 +176,7 @@ def _halvings_needed(nodes: Floats) -> int:
     length = np.abs(across).max() + np.abs(down).max()
     if math.isnan(error):
         return _COARSEST
-    return math.ceil(math.log2(max(math.sqrt(error / _TOLERANCE), length / _LONGEST_CELL, 1)))
+    return math.ceil(math.log2(max(math.sqrt(error / _TOLERANCE), length / _MAX_CELL_LENGTH, 1)))
 
 
 def _pixel_mesh(layer: Layer, block: Window, method: Method) -> Mesh:
@@ -192,8 +192,8 @@ def _pixel_mesh(layer: Layer, block: Window, method: Method) -> Mesh:
         rays[..., 0] = wrapped(rays[..., 0], layer.projection.source_period)
         return rays
 
-    top_left, bottom_right = _mended(towards(corners[:-1, :-1]), towards(corners[1:, 1:]))
-    top_right, bottom_left = _mended(towards(corners[:-1, 1:]), towards(corners[1:, :-1]))
+    top_left, bottom_right = _repair_rays(towards(corners[:-1, :-1]), towards(corners[1:, 1:]))
+    top_right, bottom_left = _repair_rays(towards(corners[:-1, 1:]), towards(corners[1:, :-1]))
     none = np.zeros_like(centres)
     if method.is_box:
         rays = (top_left, top_right, bottom_left, bottom_right)
@@ -204,7 +204,7 @@ def _pixel_mesh(layer: Layer, block: Window, method: Method) -> Mesh:
     return _mesh(0, centres - (across + down) / 2, across, down, none)
 
 
-def _mended(one: Floats, other: Floats) -> tuple[Floats, Floats]:
+def _repair_rays(one: Floats, other: Floats) -> tuple[Floats, Floats]:
     """Repair the vectors from pixel centres to two opposite corners.
 
     A vector that is NaN, or that crosses a discontinuity, is replaced by the reverse of the other.

@@ -20,7 +20,7 @@ class Stack:
         self._opacity: Heights | None = None  # None until a feathered layer is added
         self._feathered: dict[Feather, NDArray[np.bool_]] = {}  # valid masks, by feather width
 
-    def shows_through(self, block: Window) -> bool:
+    def is_exposed(self, block: Window) -> bool:
         """Return whether a further layer could be visible anywhere in `block`."""
         place = block.slices(self._chunk)
         if self._opacity is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from tilepipe.core.grid import Heights, Window, middle, void
 from tilepipe.model.layer import Layer, Overlap, PlacedRaster, ReadWindow
 
-_SHARES = np.linspace(0.1, 0.9, 5)
+_QUANTILES = np.linspace(0.1, 0.9, 5)
 _PATCH = 64  # source pixels a side
 
 
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     quantiles: list[float]  # each stands for an equal share of the samples
 
 
-class StepGauge:
+class LayerDiff:
     """This compares each layer of a chunk with the top valid one, at every `stride`th pixel."""
 
     def __init__(self, chunk: Window, stride: int) -> None:
@@ -30,7 +30,7 @@ class StepGauge:
         self._top = void(chunk.coarsened(stride).shape)
         self._owners = np.zeros(self._top.shape, np.int32)
 
-    def probes(self, layer: Layer, block: Window) -> bool:
+    def needs(self, layer: Layer, block: Window) -> bool:
         """Return whether a block that upper layers hide should be warped anyway, to compare them.
 
         That is so for the block at the centre of each overlap between two tiles.
@@ -80,5 +80,5 @@ def _footprints(layers: list[Layer], block: Window) -> list[Window]:
 
 
 def _step(upper: str, lower: str, differences: Heights) -> Step:
-    quantiles = [round(float(z), 3) for z in np.quantile(differences, _SHARES)]
+    quantiles = [round(float(z), 3) for z in np.quantile(differences, _QUANTILES)]
     return Step(upper, lower, differences.size, quantiles)

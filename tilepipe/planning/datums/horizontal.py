@@ -17,16 +17,16 @@ from tilepipe.planning.datums.candidates import candidates
 from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply
 from tilepipe.planning.stitch import Mosaic
 
-_WIDEST_SHIFT = 5000  # metres; no two datums lie further apart
-_UNMOVED = 0.0005  # source pixels; half of the error allowed in a position
-_NONE = Operation("", "none", 0.0)
+_MAX_SHIFT = 5000  # metres; no two datums lie further apart
+_NEGLIGIBLE_SHIFT = 0.0005  # source pixels; half of the error allowed in a position
+_IDENTITY = Operation("", "none", 0.0)
 
 
 class Choice(NamedTuple):
     """A choice is the operation for one layer, with any warning about it."""
 
     operation: Operation
-    doubt: str = ""  # why the user might want another
+    warning: str = ""  # why the user might want another
 
 
 def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Choice:
@@ -36,9 +36,9 @@ def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Cho
     discontinuities where its choice changes.
     """
     if asked := mosaic.first.operation:
-        return Choice(_as_asked(asked, mosaic, target_crs, search))
+        return Choice(_user_operation(asked, mosaic, target_crs, search))
     if exact := _without_datum_change(mosaic.grid.crs, target_crs):
-        return Choice(_NONE if exact.pipeline and _moves_nothing(exact, mosaic) else exact)
+        return Choice(_IDENTITY if exact.pipeline and _moves_nothing(exact, mosaic) else exact)
     source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
     ready, others = candidates(source, target, area(mosaic.grid))
     ready = ready or candidates(source, target, None)[0]
@@ -46,7 +46,7 @@ def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Cho
         op for op in others if search.supplies(op.pipeline) and not search.missing(op.pipeline)
     ]
     usable = (search.load(op) for op in supplied + ready)
-    chosen = next((op for op in usable if not op.grids or _reaches(op, mosaic)), None)
+    chosen = next((op for op in usable if not op.grids or _covers(op, mosaic)), None)
     if chosen is None:
         raise TilepipeError(
             f"{mosaic}: PROJ knows no way from its CRS ({name_of(source)}) to {name_of(target)}. "
@@ -80,18 +80,18 @@ def choose_operation(mosaic: Mosaic, target_crs: str, search: GridSearch) -> Cho
     return Choice(chosen)
 
 
-def warn_of_doubts(choices: Sequence[Choice]) -> None:
+def issue_warnings(choices: Sequence[Choice]) -> None:
     """Issue the choices' warnings, once for each pair of datums however many layers there are."""
-    doubts = {choice.doubt.partition(" is ")[0]: choice.doubt for choice in reversed(choices)}
-    for doubt in filter(None, reversed(doubts.values())):
-        notice(doubt)
+    warnings = {choice.warning.partition(" is ")[0]: choice.warning for choice in reversed(choices)}
+    for warning in filter(None, reversed(warnings.values())):
+        notice(warning)
 
 
 @lru_cache(maxsize=256)
 def _without_datum_change(source_crs: str, target_crs: str) -> Operation | None:
     """Return the exact operation between two CRSs on one datum, or None if there is none."""
     if equivalent(source_crs, target_crs):
-        return _NONE
+        return _IDENTITY
     source, target = horizontal(source_crs), horizontal(target_crs)
     if source.datum != target.datum or source.is_bound or target.is_bound:
         return None
@@ -108,11 +108,11 @@ def _moves_nothing(operation: Operation, mosaic: Mosaic) -> bool:
     if not horizontal(mosaic.grid.crs).is_projected:
         return False
     a, b, _, d, e, _ = mosaic.grid.transform[:6]
-    moves = np.hypot(*(_images(operation, mosaic) - mosaic.landmarks()))
-    return bool((moves < _UNMOVED * min(math.hypot(a, d), math.hypot(b, e))).all())
+    moves = np.hypot(*(_transformed(operation, mosaic) - mosaic.sample_points()))
+    return bool((moves < _NEGLIGIBLE_SHIFT * min(math.hypot(a, d), math.hypot(b, e))).all())
 
 
-def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, search: GridSearch) -> Operation:
+def _user_operation(asked: str, mosaic: Mosaic, target_crs: str, search: GridSearch) -> Operation:
     """Return the operation that a source names by pipeline, code or name, or raise if unusable."""
     source, target = horizontal(mosaic.grid.crs), horizontal(target_crs)
     ready, others = candidates(source, target, None, superseded=True)
@@ -134,14 +134,14 @@ def _as_asked(asked: str, mosaic: Mosaic, target_crs: str, search: GridSearch) -
         chosen = search.load(matches[0])
     except ProjError as error:
         raise TilepipeError(f"{mosaic}: PROJ cannot run its `operation`: {error}.") from error
-    if chosen.grids and not _reaches(chosen, mosaic):
+    if chosen.grids and not _covers(chosen, mosaic):
         raise TilepipeError(
             f"{mosaic}: the grid of its `operation` does not cover all of it. Choose another."
         )
     if ready:
-        apart = np.hypot(*(_images(chosen, mosaic) - _images(ready[-1], mosaic)))
+        apart = np.hypot(*(_transformed(chosen, mosaic) - _transformed(ready[-1], mosaic)))
         unit = target.axis_info[0].unit_conversion_factor
-        if not (apart * unit * (6.4e6 if target.is_geographic else 1) < _WIDEST_SHIFT).any():
+        if not (apart * unit * (6.4e6 if target.is_geographic else 1) < _MAX_SHIFT).any():
             raise TilepipeError(
                 f"{mosaic}: its `operation` puts it far from where it belongs. A pipeline must "
                 f"lead from {name_of(source)} to {name_of(target)}, with the easting or "
@@ -162,18 +162,18 @@ def _steps(name: str) -> set[str]:
     return {step.strip().lower().removeprefix("inverse of ") for step in name.split(" + ")}
 
 
-def _images(operation: Operation, mosaic: Mosaic) -> Floats:
+def _transformed(operation: Operation, mosaic: Mosaic) -> Floats:
     """Transform the mosaic's sample points, giving NaN for those that fail."""
     project = transformer(operation.pipeline, operation.grids).transform
-    return np.nan_to_num(project(*mosaic.landmarks()), nan=np.nan, posinf=np.nan)
+    return np.nan_to_num(project(*mosaic.sample_points()), nan=np.nan, posinf=np.nan)
 
 
-def _reaches(operation: Operation, mosaic: Mosaic) -> bool:
+def _covers(operation: Operation, mosaic: Mosaic) -> bool:
     """Return whether an operation's grids cover the mosaic.
 
     Points beyond a grid cannot be transformed, so a source there would be dropped.
     """
-    return bool(np.isfinite(_images(operation, mosaic)).all())
+    return bool(np.isfinite(_transformed(operation, mosaic)).all())
 
 
 def _error(operation: Operation) -> float:

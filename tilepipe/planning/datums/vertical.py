@@ -11,7 +11,7 @@ from tilepipe.planning.datums.grid_search import GridSearch, how_to_supply
 from tilepipe.planning.heights import TargetHeights, vertical_of
 from tilepipe.planning.stitch import Mosaic
 
-_PROBE = 4096.0  # a height at which to see how PROJ scales heights
+_PROBE_HEIGHT = 4096.0  # a height at which to see how PROJ scales heights
 
 
 def choose_shift(
@@ -33,9 +33,9 @@ def choose_shift(
     if vertical.datum == wanted.vertical.datum and (vertical.crs or source.datum == target.datum):
         return None
     # Ellipsoidal heights depend on the target's horizontal datum. Heights above a geoid do not.
-    ground = source if wanted.vertical.crs else target
-    ends = vertical.over(source), wanted.vertical.over(ground.geodetic_crs or ground)
-    ready, others = candidates(*ends, area(mosaic.grid))
+    base = source if wanted.vertical.crs else target
+    crs_pair = vertical.compound(source), wanted.vertical.compound(base.geodetic_crs or base)
+    ready, others = candidates(*crs_pair, area(mosaic.grid))
     known = [op for op in ready + others if not op.is_ballpark]
     known.sort(key=lambda op: not search.supplies(op.pipeline))
     usable = [op for op in known if not search.missing(op.pipeline)]
@@ -49,11 +49,11 @@ def choose_shift(
         missing = search.missing(known[0].pipeline)
         raise TilepipeError(f"{task} needs a grid that is not here. {how_to_supply(missing)}")
 
-    x, y = mosaic.landmarks()
+    x, y = mosaic.sample_points()
     tried = []
     for operation in (search.load(op) for op in usable):
         convert = transformer(operation.pipeline, operation.grids).transform
-        low, high = (convert(x, y, np.full_like(x, z))[2] for z in (0.0, _PROBE))
+        low, high = (convert(x, y, np.full_like(x, z))[2] for z in (0.0, _PROBE_HEIGHT))
         reached = np.isfinite(low)
         tried.append((operation, high[reached] - low[reached]))
         if reached.all():
@@ -64,6 +64,6 @@ def choose_shift(
             f"{task}: {' and '.join(grid.path for grid in operation.grids)} has no values there. "
             "Download it again, or list a grid that covers the source in `target.grids`."
         )
-    gain = float(np.median(rises)) / _PROBE * wanted.vertical.metres / vertical.metres
+    gain = float(np.median(rises)) / _PROBE_HEIGHT * wanted.vertical.metres / vertical.metres
     metres = wanted.vertical.metres, METRES[wanted.units]
     return operation, DatumShift(operation.pipeline, operation.grids, round(gain, 7), *metres)
