@@ -1,4 +1,4 @@
-"""A worker's back ends: opened when first asked for, and kept from job to job."""
+"""Open a worker's back ends when they are first needed, and keep them from job to job."""
 
 from __future__ import annotations
 
@@ -20,21 +20,23 @@ if TYPE_CHECKING:
 
 
 class BackendPool:
+    """A pool gives a worker's tasks their back end, and avoids devices that have failed."""
+
     def __init__(self, watchdog: HangWatchdog | None = None) -> None:
         self.watchdog = watchdog or HangWatchdog()
-        self.faults: dict[str, Fault] = {}  # by unit key
+        self.faults: dict[str, Fault] = {}  # by `DeviceId.key`
         self._lock = threading.RLock()
         self._seats = ExitStack()
         self._found: dict[DeviceChoice, list[FoundDevice]] = {}
         self._opened: dict[str, GuardedBackend] = {}
 
     def quarantine(self, faults: Iterable[Fault]) -> None:
-        """Use none of these devices from now on."""
+        """Stop using the devices that these faults name."""
         for fault in faults:
             self.faults.setdefault(fault.device_id.key, fault)
 
     def devices(self, choice: DeviceChoice) -> list[FoundDevice]:
-        """Those that `choice` allows, and that nothing is held against."""
+        """Return the devices that `choice` allows and that are not quarantined."""
         drivers = DeviceId.here("OpenCL", ALL_DEVICES)
         if drivers.key in self.faults:
             return []
@@ -45,7 +47,12 @@ class BackendPool:
             return [each for each in self._found[choice] if each.device_id.key not in self.faults]
 
     def backend(self, choice: DeviceChoice, method: Method) -> Backend:
-        """Ready to run `method`. A device that fails on the way joins `faults`."""
+        """Return a back end that is ready to run `method`.
+
+        A device that fails to open or to pass its self-test is added to `faults`, and the next is
+        tried. If none is left, this returns the CPU back end, or raises NoDevice if `choice`
+        forbids that.
+        """
         while choice != "cpu" and (devices := self.devices(choice)):
             with suppress(DeviceFailed):
                 guarded = self._seated(devices)
@@ -62,14 +69,17 @@ class BackendPool:
         return CpuBackend()
 
     def device_id(self, backend: Backend) -> DeviceId:
+        """Return the id of the device that a back end from this pool runs on."""
         device_ids = (each.device_id for each in list(self._opened.values()) if each is backend)
         return next(device_ids, None) or DeviceId.here(backend.device.name, "cpu")
 
     def close(self) -> None:
+        """Drop the open back ends, and release this worker's device reservations."""
         self._opened.clear()
         self._seats.close()
 
     def _seated(self, devices: list[FoundDevice]) -> GuardedBackend:
+        """Return the open back end of one of `devices`, reserving and opening one if need be."""
         from tilepipe.devices.guard import GuardedBackend
 
         identities = [device.identity for device in devices]

@@ -1,4 +1,4 @@
-"""Hold a back end's pixels against the reference: a made-up scene first, then real ones."""
+"""Compare a back end's pixels with the float64 reference, on test data and on real launches."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -10,16 +10,19 @@ from tilepipe.core.methods import Method
 from tilepipe.devices.reference import Places, places, resample
 from tilepipe.kernels.interface import Axes, Axis, Backend, Launch, Mesh, Piece, Sampling
 
-_SPOT_PIECES, _SPOT_PIXELS = 2, 32  # pieces of a launch, and pixels of each
-_SPOT_TAPS = 1 << 14  # in all; a wide filter gets fewer pixels
-_CLOSER_LOOK = 32  # times as much, once a pixel has missed
+_SPOT_PIECES, _SPOT_PIXELS = 2, 32  # pieces sampled per launch, and pixels per piece
+_SPOT_TAPS = 1 << 14  # taps per check, so a wide filter gets fewer pixels
+_CLOSER_LOOK = 32  # how many times larger the sample is once a pixel is wrong
 _NUDGE = 0.0002  # source pixels: more than float32 can move a position, and less than a tie's ε
 _SCENE = 16  # pixels along each side of the self-test's blocks
-_SCALES = 0.83, 2.4  # its source pixels to a target pixel: a plain filter, and a widened one
+_SCALES = 0.83, 2.4  # source pixels per target pixel: one plain filter, one widened
 
 
 def self_test(backend: Backend, method: Method) -> str | None:
-    """What is wrong with either kernel, if anything, on rough ground with voids and edges."""
+    """Run both warp kernels on rough ground with voids and edges.
+
+    Return a description of the wrong pixels, or None if there are none.
+    """
     window, random = Window(1000, 2000, 1037, 2041), np.random.default_rng(0)
     source = random.uniform(100, 900, window.shape).astype(np.float32)
     source[9:12, 7:13] = source[20, 25] = np.nan
@@ -34,12 +37,15 @@ def self_test(backend: Backend, method: Method) -> str | None:
 
 
 def spot_check(launch: Launch, seed: int) -> str | None:
-    """What is wrong with a finished launch, if a sample of its pixels shows anything."""
+    """Recompute a sample of a finished launch's pixels, chosen by the random `seed`.
+
+    Return a description of the wrong pixels, or None if the launch passes.
+    """
     random = np.random.default_rng(seed)
     pieces = [launch.pieces[n] for n in random.permutation(len(launch.pieces))[:_SPOT_PIECES]]
     if not _misses(launch, pieces, 1, random)[0]:
         return None
-    # A false alarm would throw hours of work away, so the tolerance's share of ties is allowed.
+    # A false alarm would throw hours of work away, so allow the share of pixels that may be ties.
     misses, count = _misses(launch, pieces, _CLOSER_LOOK, random)
     return _verdict(misses, count, launch.sampling.method.tie_share * count + 1)
 
@@ -54,11 +60,11 @@ def _verdict(misses: list[tuple[float, float]], count: int, allowed: float) -> s
 def _misses(
     launch: Launch, pieces: Sequence[Piece], effort: int, random: np.random.Generator
 ) -> tuple[list[tuple[float, float]], int]:
-    """The given and the right height of each sampled pixel that is wrong, and the sample's size."""
+    """Return (actual, expected) for each sampled pixel that is wrong, and the sample's size."""
     at, given = _sample(launch, pieces, effort, random)
     if not (count := given.size):
         return [], 0
-    # A pixel is right if a position a hair away gives its height: ties can fall either way.
+    # Ties can fall either way, so a pixel passes if a slightly shifted position gives its height.
     for x, y in [(0, 0), *product((-_NUDGE, _NUDGE), repeat=2)]:
         nudged = at + np.array([[x, y], [0, 0]])[..., None]
         right, relief = resample(launch.sampling, launch.source, nudged)
@@ -73,6 +79,7 @@ def _misses(
 def _sample(
     launch: Launch, pieces: Sequence[Piece], effort: int, random: np.random.Generator
 ) -> tuple[Places, Floats]:
+    """Choose random pixels, and return their source positions and the heights they were given."""
     method, found, given = launch.sampling.method, [], []
     for positions, block, part in pieces:
         chosen = random.choice(part.pixels, min(_SPOT_PIXELS * effort, part.pixels), replace=False)
@@ -81,7 +88,7 @@ def _sample(
         given.append(launch.out[rows, cols])
     at = np.concatenate(found, axis=-1)
     at[0] -= [[launch.window.left], [launch.window.top]]
-    # The narrowest filters first, for as long as the taps last.
+    # Keep the pixels with the narrowest filters, until the budget of taps is spent.
     sides = 2 * method.radius * at[1].max(axis=0) + 1
     order = np.argsort(sides)
     budget = max(_SPOT_TAPS, launch.source.size // 256) * effort

@@ -1,4 +1,4 @@
-"""Which OpenCL devices this machine has."""
+"""Find the OpenCL devices of this machine."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class FoundDevice:
 
 
 def might_have_device(choice: DeviceChoice) -> bool:
-    """False where it is plain that `find_devices` would find nothing. Loads no driver."""
+    """Return False if `find_devices` would certainly find nothing. This loads no driver."""
     if choice != "auto":
         return choice != "cpu"
     nodes = (node for pattern in _GPU_NODES for node in Path("/dev").glob(pattern))
@@ -38,7 +38,7 @@ def might_have_device(choice: DeviceChoice) -> bool:
 
 
 def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
-    """The devices that `choice` allows, each once: GPUs if there are any."""
+    """Return the devices that `choice` allows, each once, and only the GPUs if there are any."""
     if not might_have_device(choice):
         return []
     import pyopencl as cl
@@ -46,7 +46,7 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
     from tilepipe.kernels.opencl.driver import platforms
 
     found: dict[str, FoundDevice] = {}
-    with _loader_set(), suppress(cl.LogicError):  # the loader's word for no platform
+    with _loader_set(), suppress(cl.LogicError):  # raised when there is no platform
         for platform in platforms():
             with suppress(cl.Error):  # a driver without its hardware
                 for number, device in enumerate(platform.get_devices()):
@@ -59,28 +59,28 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
 
 
 def loader_settings() -> dict[str, str]:
-    """What OpenCL's loader needs in its environment, which it reads once."""
+    """Return the environment variables that OpenCL's ICD loader needs. It reads them only once."""
     if _DRIVERS in os.environ:
         return {} if os.environ[_DRIVERS] else {_DRIVERS: os.devnull}  # it can crash on ""
-    # Cloud hosts and containers often have NVIDIA's driver, and no file to tell the loader so.
+    # Cloud hosts and containers often have NVIDIA's driver, but no .icd file that names it.
     vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
     return {} if any(vendors.glob("*nvidia*.icd")) else {_DRIVERS: _NVIDIA_DRIVER}
 
 
 @contextmanager
 def _loader_set() -> Iterator[None]:
-    """For a process that did not start with those settings."""
+    """Apply `loader_settings` temporarily, in case this process was started without them."""
     added = (settings := loader_settings()).keys() - os.environ.keys()
     os.environ.update(settings)
     try:
         yield
     finally:
-        for name in added:  # or `might_have_device` would take it for the user's
+        for name in added:  # or `might_have_device` would think that the user set it
             del os.environ[name]
 
 
 def _address(device: cl.Device) -> str | None:
-    """Its place on the PCI bus. One GPU can be listed by two platforms."""
+    """Return the device's PCI address, if known. It identifies a GPU that two platforms list."""
     if "cl_nv_device_attribute_query" in device.extensions:
         return f"pci {device.pci_domain_id_nv}:{device.pci_bus_id_nv}:{device.pci_slot_id_nv}"
     if "cl_amd_device_attribute_query" in device.extensions:

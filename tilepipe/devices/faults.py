@@ -1,15 +1,15 @@
-"""What is held against a device."""
+"""Identify devices, and record their failures."""
 
 import socket
 from typing import NamedTuple, Self
 
 from tilepipe.errors import TilepipeError
 
-ALL_DEVICES = "all devices"  # the identity of a fault that came before any could be told apart
+ALL_DEVICES = "all devices"  # the identity for a fault that occurs while devices are being listed
 
 
 class DeviceId(NamedTuple):
-    """One physical device, as the whole cluster knows it."""
+    """A device id names one physical device, uniquely across the cluster."""
 
     name: str
     machine: str
@@ -17,6 +17,7 @@ class DeviceId(NamedTuple):
 
     @classmethod
     def here(cls, name: str, identity: str) -> Self:
+        """Return the id of a device on this machine."""
         return cls(name, socket.gethostname(), identity)
 
     @property
@@ -28,11 +29,13 @@ class DeviceId(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """A fault records why a device failed. Its first three fields are the device's `DeviceId`."""
+
     name: str
     machine: str
     identity: str
     reason: str
-    wrong_numbers: bool = False  # so what it did before is suspect too
+    wrong_numbers: bool = False  # if so, the device's earlier results are suspect too
 
     @property
     def device_id(self) -> DeviceId:
@@ -40,7 +43,7 @@ class Fault(NamedTuple):
 
 
 class DeviceFailed(TilepipeError):
-    """The task is to be done again, on another device."""
+    """A device failed during a task, which must be run again on another device."""
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
@@ -51,4 +54,4 @@ class DeviceFailed(TilepipeError):
 
 
 class NoDevice(TilepipeError):
-    """The job insists on a kind of device that this worker lacks."""
+    """The job requires a kind of device that this worker does not have."""

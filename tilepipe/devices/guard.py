@@ -1,4 +1,4 @@
-"""An OpenCL back end that is not taken at its word."""
+"""Wrap the OpenCL back end in a self-test, spot checks, the device lock and the hang watchdog."""
 
 import itertools
 import threading
@@ -20,12 +20,15 @@ from tilepipe.kernels.opencl.context import DeviceError
 
 
 class GuardedBackend:
-    """Raises DeviceFailed at a device's first fault, and on every use after it."""
+    """This back end raises DeviceFailed at its device's first fault, and on every later call."""
 
     def __init__(
         self, found: FoundDevice, watchdog: HangWatchdog, faults: dict[str, Fault]
     ) -> None:
-        """`faults` is the worker's record, by unit key. This adds to it, and obeys it."""
+        """Open the device. `faults` is the worker's shared record, by `DeviceId.key`.
+
+        This back end adds its device's fault to that record, and refuses to run once one is there.
+        """
         self.device_id, self._watchdog, self._faults = found.device_id, watchdog, faults
         self._lock = device_lock(found.identity)
         self._testing = threading.Lock()
@@ -36,6 +39,7 @@ class GuardedBackend:
         self.device = self._backend.device
 
     def prepare(self, method: Method) -> None:
+        """Build the kernels for `method` and self-test them, unless that has been done."""
         with self._testing, self._blamed():
             if method not in self._tested:
                 with self._watchdog.using(self.device_id):
@@ -61,10 +65,11 @@ class GuardedBackend:
 
     @contextmanager
     def _held(self) -> Iterator[None]:
+        """Hold the device lock with the watchdog running, and record how long each stage takes."""
         with ExitStack() as stack:
             with stage(LOCK_WAIT):
                 stack.enter_context(self._lock)
-            self._refuse_if_failed()  # as the last holder may have
+            self._refuse_if_failed()  # it may have failed while this thread waited
             before = dict(self._backend.context.seconds)
             with stage(DEVICE), self._watchdog.using(self.device_id):
                 yield
@@ -73,7 +78,11 @@ class GuardedBackend:
 
     @contextmanager
     def _blamed(self, *, sampled: bool = False) -> Iterator[None]:
-        """What is only `sampled` may have been wrong before, unless the driver owned up."""
+        """Record a DeviceError as the device's fault, and raise DeviceFailed in its place.
+
+        `sampled` means that only a sample of the call's results is checked. A failed check then
+        makes earlier results suspect too, which an error from the driver does not.
+        """
         self._refuse_if_failed()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Why a GPU that Linux can see is not among the OpenCL devices, and what to do."""
+"""Explain why a GPU that Linux can see is not among the OpenCL devices, and how to fix that."""
 
 import os
 from collections.abc import Mapping
@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 class _Maker(NamedTuple):
     name: str
-    drivers: tuple[str, ...]  # the kernel's
-    nodes: str  # below /dev
+    drivers: tuple[str, ...]  # Linux kernel modules
+    nodes: str  # a glob of device files below /dev
     in_containers: str
     runtime: str
-    masks: tuple[str, ...] = ()  # variables that hide devices
+    masks: tuple[str, ...] = ()  # environment variables that hide devices
 
 
 _MAKERS = {
@@ -46,11 +46,11 @@ _MAKERS = {
 def unusable_gpus(
     drivers_in_use: str, root: Path = Path("/"), environment: Mapping[str, str] = os.environ
 ) -> list[str]:
-    """A sentence for each maker with a card here, unless it is named in `drivers_in_use`."""
+    """Return advice for each vendor that has a GPU here but is not named in `drivers_in_use`."""
     bound: dict[_Maker, set[str]] = {}
     for card in sorted(root.glob("sys/bus/pci/devices/*")):
         maker = _MAKERS.get((card / "vendor").read_text().strip())
-        # Display controllers, and processing accelerators.
+        # These PCI classes are display controllers and processing accelerators.
         if maker and (card / "class").read_text().startswith(("0x03", "0x12")):
             bound.setdefault(maker, set()).add((card / "driver").resolve().name)
     # Some sandboxes show no PCI bus.

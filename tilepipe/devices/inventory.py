@@ -1,4 +1,4 @@
-"""Every device that a job could use here, each tried in turn."""
+"""List and test every device that a job could use on this machine, for `tilepipe devices`."""
 
 import json
 import signal
@@ -14,7 +14,10 @@ _UNKNOWN |= dict.fromkeys(("driver", "memory_bytes", "pixels_per_second", "fault
 
 
 def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:
-    """The OpenCL devices, then the CPU. Each is given `seconds` to answer."""
+    """Test each OpenCL device and then the CPU, and yield the facts about each.
+
+    An OpenCL device has `seconds` to answer. The CPU has no time limit.
+    """
     number, count = 0, 1
     while number < count:
         facts = _trial(str(number), seconds)
@@ -26,6 +29,7 @@ def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:
 
 
 def _trial(which: str, seconds: float | None) -> dict[str, Any]:
+    """Run `trial.py` in a child process, and return what it reported and any hang or crash."""
     words = [sys.executable, "-P", "-m", "tilepipe.devices.trial", which]
     environment = child_environment()
     facts: dict[str, Any] = {}

@@ -1,4 +1,8 @@
-"""Who may use a device: seats share devices out, and a lock takes turns on one."""
+"""Share a machine's devices among its workers, with file locks.
+
+A reservation spreads workers evenly over the devices, and lasts until the worker releases it. The
+device lock gives one thread at a time the use of a device.
+"""
 
 import itertools
 import os
@@ -14,12 +18,15 @@ from tilepipe.core.fingerprint import fingerprint
 
 
 def device_lock(identity: str) -> AbstractContextManager[object]:
-    """Return the lock that one thread on this machine holds at a time."""
+    """Return the device's lock, which one thread on this machine holds at a time."""
     return cast(AbstractContextManager[object], locket.lock_file(_lock_file(identity, "lock")))
 
 
 def reserve_device(identities: Sequence[str], until: ExitStack) -> int:
-    """The index of the device with the fewest workers, counting this one until `until` closes."""
+    """Reserve the device that has the fewest workers, and return its index in `identities`.
+
+    The reservation is released when `until` closes.
+    """
     for seat in itertools.count():
         for index, identity in enumerate(identities):
             with suppress(locket.LockError):

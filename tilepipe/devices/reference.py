@@ -1,4 +1,4 @@
-"""The resampling arithmetic in float64, for a few pixels at a time.
+"""Compute the resampling in float64, a few pixels at a time, as a reference for the kernels.
 
 It is plain numpy, so a worker with a GPU never waits for the CPU kernels to compile.
 """
@@ -16,7 +16,7 @@ Places = Floats  # [centre | width, x | y, pixel], in source pixels
 def places(
     method: Method, positions: Mesh | Axes, cols: NDArray[np.int64], rows: NDArray[np.int64]
 ) -> Places:
-    """Where these pixels of a block fall in the source."""
+    """Return the source position and the filter width of each of these pixels of a block."""
     if isinstance(positions, Axes):
         sides = (positions.columns, cols), (positions.rows, rows)
         centres = [axis.taps[at, 0] + axis.places[at, 0].astype(float) for axis, at in sides]
@@ -35,7 +35,7 @@ def places(
 
 
 def resample(sampling: Sampling, source: Heights, at: Places) -> tuple[Floats, Floats]:
-    """Each pixel's height, and the range of the source within its reach."""
+    """Return each pixel's height, and the range of the source heights under its filter."""
     method = sampling.method
     home, nearby = (_heights(source, *np.floor(at[0] + by)) for by in (TIE, sampling.second_chance))
     home = np.where(np.isnan(home), nearby, home)
@@ -54,7 +54,11 @@ def resample(sampling: Sampling, source: Heights, at: Places) -> tuple[Floats, F
 def _weighed(
     method: Method, source: Heights, at: Places
 ) -> tuple[Floats, Floats, Floats, Floats, NDArray[np.bool_]]:
-    """The valid taps' mean, share of the weight, lowest and highest; and if all were valid."""
+    """Apply the filter to each pixel, leaving out void taps.
+
+    Return the weighted mean of the valid taps, their share of the total weight, the lowest and the
+    highest of them, and whether every tap was valid.
+    """
     (x, y), (x_used, y_used), (x_weights, y_weights) = taps(method, *at)
     used, each = x_used[:, None] & y_used[..., None], (1, 2)
     heights = np.where(used, _heights(source, x[:, None], y[..., None]), np.nan)

@@ -1,7 +1,7 @@
-"""Try one device: `python -m tilepipe.devices.trial NUMBER`, or `cpu`.
+"""Test and time one device: `python -m tilepipe.devices.trial NUMBER`, or `cpu`.
 
-It has a process to itself, since a driver may hang or crash. It prints what it learns as it goes,
-a JSON object a line, so that all before a crash is kept.
+It runs in its own process, since a driver may hang or crash. It prints each result at once, as a
+line of JSON, so that a crash loses none of the earlier ones.
 """
 
 import math
@@ -39,7 +39,7 @@ def main() -> None:
         _try_cpu(tell)
     else:
         _try_opencl(int(sys.argv[1]), tell)
-    os._exit(0)  # a driver may not let go
+    os._exit(0)  # a driver may hang in a normal exit
 
 
 def _try_cpu(tell: Callable[..., None]) -> None:
@@ -80,7 +80,9 @@ def _try_opencl(number: int, tell: Callable[..., None]) -> None:
 
 
 def _rate(backend: Backend, side: int) -> int:
-    """On a slightly turned grid, with the copies to and from the device."""
+    """Measure pixels per second on a slightly rotated grid, including copies to and from the
+    device.
+    """
     window, target = Window(0, 0, side + side // 4, side + side // 4), Window(0, 0, side, side)
     turn = Affine(0.995, -0.1, side / 8, 0.1, 0.995, 8)
     layer = Layer(Projection(Affine.identity(), turn, ""), window, ())

@@ -1,4 +1,4 @@
-"""When a process is inside a driver, for whoever must end it if it never comes out."""
+"""Track a process's calls into device drivers, so that a hung call can be detected."""
 
 import threading
 import time
@@ -11,7 +11,9 @@ from tilepipe.devices.faults import DeviceId, Fault
 
 
 class DriverCall(NamedTuple):
-    deadline: float  # by time.monotonic, which a machine's processes share
+    """A driver call is a use of a device that is in progress, and must end by its deadline."""
+
+    deadline: float  # in time.monotonic, which a machine's processes share
     seconds: float
     name: str
     identity: str
@@ -24,20 +26,24 @@ class DriverCall(NamedTuple):
         return Fault(*DeviceId.here(self.name, self.identity), reason)
 
     def hang(self) -> Fault:
+        """Return the fault to record if this call misses its deadline."""
         return self.fault(f"it gave no answer in {self.seconds:g} s (`run.device_timeout`).")
 
 
 class HangWatchdog:
+    """The watchdog records the driver calls in progress. It does not interrupt them itself."""
+
     def __init__(self, tell: Callable[[DriverCall | None], None] = lambda call: None) -> None:
-        """`tell` is given `most_urgent` whenever that may have changed."""
+        """Start with no calls. `tell` is called with `most_urgent` whenever that may change."""
         self.seconds: float = DEVICE_TIMEOUT
-        self.most_urgent: DriverCall | None = None  # the use that must end soonest
+        self.most_urgent: DriverCall | None = None  # the call with the earliest deadline
         self._tell = tell
         self._calls: list[DriverCall] = []
         self._lock = threading.Lock()
 
     @contextmanager
     def using(self, device: DeviceId) -> Iterator[None]:
+        """Record the `with` block as a driver call on `device`, due to end within `seconds`."""
         call = DriverCall(
             time.monotonic() + self.seconds, self.seconds, device.name, device.identity
         )

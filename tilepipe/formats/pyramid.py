@@ -1,7 +1,10 @@
-"""An output's levels, and the tree of nodes that makes them.
+"""Describe an output's levels, and the tree of nodes that computes them.
 
-A node is a square at one level. It encodes that level and the next ones, for as long as it is made
-of whole tiles, and hands what is left, its seed, to the nodes above it. Chunks are the leaves.
+Level 0 is the full resolution, and each overview level halves the one before it.
+
+A node is a square of pixels at one level, and the job's chunks are the leaves. A node encodes its
+own level and each coarser one at which it still consists of whole tiles. It halves its pixels once
+more and passes the result, an `OverviewInput`, to its parent nodes.
 """
 
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from typing import NamedTuple
 
 from tilepipe.core.grid import Window
 
-_NODE_SIZE = 2048  # above the chunks
+_NODE_SIZE = 2048  # pixels a side, for every node that is not a chunk
 
 
 class Node(NamedTuple):
@@ -22,30 +25,36 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pyramid:
-    extent: Window  # the target's pixels, from the corner that tiles are counted from
+    """A pyramid gives the pixels and the tiles of each level of an output."""
+
+    extent: Window  # the target's pixels, relative to the corner of tile (0, 0)
     tile_size: int
-    depth: int  # levels, the full resolution among them
+    depth: int  # the number of levels, including the full resolution
 
     @classmethod
     def down_to_one_tile(cls, extent: Window, overviews: bool, tile_size: int = 512) -> "Pyramid":
+        """Return a pyramid whose last level fits one tile, or with no `overviews` has one level."""
         tiles = max(extent.coarsened(tile_size).shape)
         return cls(extent, tile_size, 1 + overviews * (tiles - 1).bit_length())
 
     def pixels(self, level: int) -> Window:
+        """Return a level's extent, in its own pixels."""
         return self.extent.coarsened(1 << level)
 
     def tiles(self, level: int) -> Window:
+        """Return a level's extent, in tile columns and rows."""
         return self.pixels(level).coarsened(self.tile_size)
 
     def leaf(self, chunk: Window) -> Node:
+        """Return the node of a chunk, which is given in the target grid's pixels."""
         return Node(0, chunk.moved(self.extent.left, self.extent.top))
 
     def window(self, node: Node, level: int) -> Window:
-        """A node's pixels at its own level or a coarser one."""
+        """Return the pixels that a node covers, at its own level or a coarser one."""
         return (node.square & self.pixels(node.level)).coarsened(1 << level - node.level)
 
     def parent_level(self, node: Node) -> int:
-        """The first level that a node does not encode. `depth` if there is none."""
+        """Return the first level that a node does not encode, or `depth` if there is none."""
         if self.window(node, node.level) == self.pixels(node.level):
             return self.depth
         level = node.level + 1
@@ -54,6 +63,7 @@ class Pyramid:
         return min(level, self.depth)
 
     def parents(self, node: Node) -> list[Node]:
+        """Return the nodes that take this node's `OverviewInput`."""
         level = self.parent_level(node)
         squares = self.window(node, level).squares(_NODE_SIZE) if level < self.depth else ()
         return [Node(level, square) for square in squares]

@@ -1,6 +1,7 @@
-"""What a format's package provides, and how the package is found.
+"""Define what a format's package provides, and find the package by the format's name.
 
-For each name in `config.formats.FORMATS`, the module `formats/NAME/format.py` has a `FORMAT`.
+For each name in `config.formats.FORMATS`, the module `formats/NAME/format.py` has a `FORMAT`, which
+is an instance of `Format`.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -18,25 +19,45 @@ from tilepipe.io.store import Stat
 
 
 class Format(Protocol):
-    """This is all that is known of a format without a job. A `Writer` does the rest."""
+    """A format makes a `Writer` for each output, and recognises outputs that already exist.
 
-    # Where the output is a folder, these are the names of the files that make it readable.
+    Subclass it to inherit the defaults, which suit a single file that has no preview.
+
+    A format whose output is a folder lists its `markers`: the base names of the files that a reader
+    opens first, such as `zarr.json`. S3 cannot rename a folder, so markers are deleted first and
+    uploaded last, and no reader sees a partial output.
+
+    A stamp is tilepipe's own record in an output's header or metadata. See `Writer`.
+    """
+
     markers: ClassVar[tuple[str, ...]] = ()
 
-    def writer(self, output: Output, spec: OutputSpec, location: Location) -> Writer: ...
+    def writer(self, output: Output, spec: OutputSpec, location: Location) -> Writer:
+        """Return the writer for one of a job's outputs, without writing anything.
+
+        `output` holds the user's settings, and `spec` the grid, data type and nodata value. Raise
+        TilepipeError if the format cannot combine them.
+        """
 
     def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
-        """Estimate the stored size of hilly ground, for `tilepipe plan`."""
+        """Estimate the stored bytes per pixel of hilly ground, for `tilepipe plan`."""
 
     def stamped_files(self, location: Location, files: Mapping[str, Stat]) -> Iterable[str]:
-        """Name those of an output's `files` that tilepipe wrote. A single file's name is empty."""
+        """Return the names of those `files` that belong to an output with this format's stamp.
+
+        They are left out of a job's sources. `files` is keyed by path below `location`, or by the
+        empty string if `location` is a file. It may hold anything, including another format.
+        """
 
     def is_output_folder(self, names: Collection[str]) -> bool:
         """Return whether a folder with these files is of this format, and so may be overwritten."""
         return False
 
     def thumbnail(self, location: Location, side: int) -> Thumbnail | None:
-        """Read an output for `tilepipe preview`, or return None if it is not of this format."""
+        """Read an output for `tilepipe preview`, or return None if it is not of this format.
+
+        The result has at least `side` pixels on its longer side, if the output has that many.
+        """
         return None
 
 

@@ -1,4 +1,9 @@
-"""What a format must provide. The planner, the graph and the stores know no more of it."""
+"""Define `Writer`, which each format implements, and the values that it works with.
+
+An output is written in two steps. First, workers encode tiles and stage them: they write them end
+to end into temporary files, called blobs, beside the output. Then the writer describes each final
+file as a `FileLayout`, and the `commit` package copies the staged bytes into place.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -11,16 +16,16 @@ from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import StoredTile
 from tilepipe.io.location import Location
 
-# An encoded tile, and where it lies in a staged blob. Staged work holds these as they are.
+# A TILE locates one encoded tile in its blob. Staged work stores these records in this layout.
 TILE = np.dtype([(name, "<u4") for name in ("level", "row", "col", "start", "size", "crc")])
 Tiles = NDArray[np.void]
 
-# float32 through TIFF's predictor 3 and zlib, between its size and its last four bytes again.
+# This codec is float32 with TIFF predictor 3 and zlib, inside a COG's tile leader and trailer.
 TIFF_DEFLATE = "tiff deflate"
 
 
 class Span(NamedTuple):
-    """Staged bytes."""
+    """A span is a range of bytes in a staged blob, with the CRC-32 of those bytes."""
 
     blob: str
     start: int
@@ -37,7 +42,11 @@ def segment_size(segment: Segment) -> int:
 
 
 class FileLayout(NamedTuple):
-    """How to assemble one file."""
+    """A file layout says how to assemble one file of an output.
+
+    The file is its `segments` end to end. Each is either literal bytes, such as a header, or a
+    `Span` to copy from staging. They are iterated only once, and their sizes must add up to `size`.
+    """
 
     name: str  # below the output's path; empty if the output is this file
     size: int
@@ -45,7 +54,11 @@ class FileLayout(NamedTuple):
 
 
 class TileIndex:
-    """Every tile that is not wholly void, by level, row and column."""
+    """A tile index lists the staged tiles of an output. Wholly void tiles are not staged.
+
+    `tiles` is an array of `TILE` records, sorted by level, row and column. A position is an index
+    into that array. `read` fetches the bytes of spans.
+    """
 
     def __init__(self, parts: Sequence[tuple[str, Tiles]], read: ReadSpans) -> None:
         self.read = read  # for a format whose layout depends on the bytes of its tiles
@@ -57,61 +70,109 @@ class TileIndex:
         self._owners = owners[order]
 
     def at_level(self, level: int) -> NDArray[np.intp]:
-        """Positions in `tiles`, row by row."""
+        """Return the positions of one level's tiles, row by row."""
         return np.flatnonzero(self.tiles["level"] == level)
 
     def as_staged(self, positions: NDArray[np.intp]) -> NDArray[np.intp]:
-        """These positions, blob by blob and from the start of each."""
+        """Return these positions sorted by blob, and by offset within each blob."""
         return positions[np.lexsort((self.tiles["start"][positions], self._owners[positions]))]
 
     def spans(self, positions: Iterable[int]) -> Iterator[Span]:
+        """Yield the span of the tile at each of these positions."""
         for at in positions:
             yield Span(self._blobs[self._owners[at]], *self.tiles[at].item()[3:])
 
 
 class Palette(Protocol):
+    """A palette tells `tilepipe verify` what is lost by storing heights as colours."""
+
     @property
     def step(self) -> float:
-        """Heights are rounded to multiples of this."""
+        """Heights are rounded to multiples of this step."""
 
     def restored(self, stored: Heights, originals: Heights) -> Heights:
-        """Undo filling, rounding and clamping, wherever they account for what was stored."""
+        """Return `stored`, with the height from `originals` wherever that encodes to it.
+
+        This undoes the filling of voids, the rounding and the clamping, and leaves only real
+        errors.
+        """
 
 
 class Writer(Protocol):
-    """A frozen value: it travels to workers with each task."""
+    """A writer encodes the tiles of one output, lays out its files, and reads them back.
+
+    It writes nothing itself. It must be immutable and picklable, because it is sent to workers with
+    tasks. A run calls `finished_fingerprint` and `check`, then `encode` for each tile, and last
+    `file_layouts`. `tilepipe verify` calls `stored_tiles` and `read_tile`.
+
+    Three terms recur in the formats:
+
+    - A fingerprint is a hex digest of the sources and the settings that an output is made from.
+    - A stamp is tilepipe's own record in the output's header or metadata. It holds the fingerprint,
+      and enough else to tell that the output is complete, such as its size.
+    - A seal is a checksum that a header or a metadata file holds of itself. See `reading.sealed`.
+    """
 
     @property
-    def location(self) -> Location: ...
+    def location(self) -> Location:
+        """The output is this file or folder."""
 
     @property
-    def pyramid(self) -> Pyramid: ...
+    def pyramid(self) -> Pyramid:
+        """The pyramid gives the output's tile size and levels, and numbers its tiles."""
 
     @property
     def codec(self) -> str:
-        """The name of what `encode` does, if a back end may do it instead. Otherwise empty."""
+        """This is `TIFF_DEFLATE` if a GPU may do the work of `encode`, and otherwise empty."""
 
     @property
     def palette(self) -> Palette | None:
-        """A format that stores heights as colours has a palette, and then holds no voids."""
+        """This is None, unless the format stores heights as colours and so cannot hold voids."""
 
     def signature(self) -> list[object]:
-        """The settings that decide its bytes."""
+        """Return the format's name and every setting of its own that affects the output's bytes.
+
+        These go into the fingerprint, so a change to any of them makes earlier work out of date.
+        """
 
     def check(self, pixels: int) -> None:
-        """Raise if the format cannot hold this job, in which up to `pixels` have a height."""
+        """Raise TilepipeError if the format cannot hold this job, before any chunk is computed.
+
+        `pixels` is an upper bound on the number of valid pixels at full resolution.
+        """
 
     def encode(self, tile: Heights) -> bytes:
-        """A whole tile of settled heights, as it will lie in the output."""
+        """Return one tile's bytes as they will lie in the output, with any framing or checksum.
+
+        `tile` is a float32 square with `pyramid.tile_size` pixels a side, from any level. Its
+        heights are already quantized, and `quantize.to_stored` converts them to the stored type. It
+        has NaN for voids and beyond the target's edge, and at least one valid pixel. This runs on
+        workers, in several threads at once.
+        """
 
     def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
-        """The output's files, which must hold `fingerprint`."""
+        """Yield a `FileLayout` for each file of the output, once every tile has been staged.
+
+        `index` gives the span of each result of `encode`. A tile that it lacks is wholly void. An
+        output that is a single file has one layout, whose name is empty. The files must record
+        `fingerprint` in a stamp, for `finished_fingerprint` to read.
+        """
 
     def finished_fingerprint(self) -> str | None:
-        """That of the complete output at its location, if there is one."""
+        """Return the fingerprint in the stamp of the output at `location`.
+
+        Return None if nothing is there, or if it is incomplete or was not written by tilepipe.
+        """
 
     def stored_tiles(self) -> Iterator[StoredTile]:
-        """Read the whole finished output. Raises if its structure is broken."""
+        """Read the whole finished output, and yield (level, row, column, heights) for each tile.
+
+        For a damaged tile, yield a description of the damage in place of its heights. Raise
+        TilepipeError if the output's header, index or metadata is damaged.
+        """
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:
-        """From the finished output. None for a tile that was left out."""
+        """Return one tile of the finished output, as float32 with NaN for voids.
+
+        Return None if the tile was left out because it is wholly void.
+        """

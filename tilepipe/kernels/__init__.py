@@ -1,1 +1,1 @@
-"""The arithmetic, as OpenCL kernels and their numba twins, behind `interface.Backend`."""
+"""The pixel arithmetic, as matching OpenCL and numba kernels behind `interface.Backend`."""

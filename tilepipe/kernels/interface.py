@@ -1,7 +1,10 @@
-"""What a back end is given, and what it must do.
+"""Define `Backend`, which the CPU and OpenCL back ends implement, and the values that it takes.
 
 Source positions are split into an int32 origin and a float32 offset, so that no kernel needs
 float64 and none of its arithmetic depends on which window of the source it was handed.
+
+A tap is a source pixel that a filter weighs. An output pixel's home pixel is the source pixel that
+contains its centre. A void is a pixel with no data, and is NaN in every array of heights.
 """
 
 from collections.abc import Sequence
@@ -20,7 +23,7 @@ FAR = 2**30  # an origin outside every source, for pixels that have no position
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Mesh:
-    """Source positions over a block, bilinear in square cells.
+    """A mesh gives the source positions of a block of output pixels, bilinear in square cells.
 
     At (u, v) pixels from a cell's corner, x = origin + a + b u + c v + d u v, and y likewise.
     """
@@ -32,14 +35,15 @@ class Mesh:
 
 
 class Axis(NamedTuple):
-    """Source positions along one side of a block, with their weights worked out."""
+    """An axis gives the source positions and filter weights for a block's columns or its rows."""
 
     taps: NDArray[np.int32]  # [pixel, origin | first tap | tap count]
     places: NDArray[np.float32]  # [pixel, offset | width]
-    weights: NDArray[np.float32]  # [pixel, tap], summing to 1; no taps for methods that pick
+    weights: NDArray[np.float32]  # [pixel, tap], summing to 1; empty for nearest, min and max
 
     @classmethod
     def of(cls, method: Method, centres: Floats, widths: Floats) -> "Axis":
+        """Compute the taps and weights for these filter centres and widths, in source pixels."""
         index, used, weights = taps(method, centres, widths)
         picks = method in (Method.NEAREST, Method.MIN, Method.MAX)
         weights = weights[:, :0] if picks else weights / weights.sum(axis=1, keepdims=True)
@@ -53,14 +57,14 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Axes:
-    """The separable case: x depends on the column alone, and y on the row alone."""
+    """Axes replace a mesh where source x depends only on the column, and y only on the row."""
 
     columns: Axis
     rows: Axis
 
 
 class Piece(NamedTuple):
-    """Output pixels to compute."""
+    """A piece is a rectangle of output pixels to compute, with their source positions."""
 
     positions: Mesh | Axes
     block: Window  # what `positions` describes, in the output array
@@ -68,13 +72,21 @@ class Piece(NamedTuple):
 
 
 class Sampling(NamedTuple):
+    """A sampling is a resampling method, with its rule for a void home pixel.
+
+    A job with several layers raises `second_chance`, to close hairline gaps where two grids meet.
+    """
+
     method: Method
-    # Where the home pixel is void, the one this much further on stands in.
+    # If the home pixel is void, the one this many source pixels further in x and y replaces it.
     second_chance: float = TIE
 
 
 class Launch(NamedTuple):
-    """One call of a warp kernel. `source` holds `window` of a layer, and beyond it all is void."""
+    """A launch holds the arguments of one call to `Backend.warp`.
+
+    `source` holds the pixels in `window` of a layer. Everything outside that window counts as void.
+    """
 
     sampling: Sampling
     source: Heights
@@ -89,19 +101,29 @@ class Device(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    tiles: Sequence[bytes | memoryview | None]  # as `Levels.squares`; None if wholly void
+    """This holds the encoded tiles of a `Levels`, and its coarsest level, which is not tiled."""
+
+    tiles: Sequence[bytes | memoryview | None]  # in `Levels.squares` order; None if all void
     coarsest: Heights
 
 
 class Backend(Protocol):
+    """A back end runs the kernels on one device."""
+
     @property
     def device(self) -> Device: ...
 
     def allocate(self, shape: tuple[int, int]) -> Heights:
-        """Uninitialised, in the memory that this back end copies fastest. Any other works too."""
+        """Return an uninitialised array, in the memory that this back end copies fastest.
+
+        The other methods accept ordinary arrays too.
+        """
 
     def encode(self, levels: Levels, nodata: float) -> Encoded | None:
-        """Make overviews, and a float32 DEFLATE COG's tiles. Return None to leave it to the CPU."""
+        """Compute the overviews, and encode the tiles as for a float32 DEFLATE COG.
+
+        Return None to leave that work to the caller.
+        """
 
     def warp(self, launch: Launch) -> None:
-        """Write each of the launch's pieces into its `out`, and nothing else."""
+        """Resample each of the launch's pieces into its `out`, leaving other pixels unchanged."""

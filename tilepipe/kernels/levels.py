@@ -1,4 +1,4 @@
-"""Heights with their overviews, and the tiles that they are cut into."""
+"""Compute the overviews of an array of heights, and list the tiles that they are cut into."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -8,30 +8,35 @@ import numpy as np
 from tilepipe.core.grid import Heights, Window
 from tilepipe.kernels.pixels import halve
 
-Quantize = Callable[[Heights], Heights]  # to the values that will be stored
+Quantize = Callable[[Heights], Heights]  # rounds heights to the values that will be stored
 
 
 class Levels(NamedTuple):
-    """Level 0 is `heights`, and each other halves the one before it."""
+    """Levels are an array of heights, which is level 0, and the overviews that halve it in turn.
+
+    Levels 0 to `tiled - 1` are cut into tiles. Level `tiled` is the coarsest, and is not: it
+    becomes an `OverviewInput` for the node above in the pyramid.
+    """
 
     heights: Heights
-    window: Window  # where they lie, from the corner that pixels pair up and tiles start from
-    tiled: int  # how many levels are cut into tiles; the one after them is the seed
+    window: Window  # where `heights` lie; tiles and 2 × 2 groups are aligned to (0, 0)
+    tiled: int  # how many levels are cut into tiles
 
     def at(self, level: int) -> Window:
+        """Return the window of a level, in its own pixels."""
         return self.window.coarsened(1 << level)
 
     def squares(self, side: int) -> list[tuple[int, Window]]:
-        """Each tile's level and pixels."""
+        """Return the level and the window of each tile, for tiles of `side` pixels a side."""
         return [(n, square) for n in range(self.tiled) for square in self.at(n).squares(side)]
 
     def beneath(self, level: int, square: Window) -> "Levels":
-        """Just what goes into these pixels of a level, which is then the seed."""
+        """Return only the part that `square` of `level` is made from, with `level` as coarsest."""
         part = Window(*(edge << level for edge in square)) & self.window
         return Levels(self.heights[part.slices(self.window)], part, level)
 
     def arrays(self, quantize: Quantize) -> Iterator[Heights]:
-        """From level 0 to the seed."""
+        """Yield the heights of each level, from level 0 to the coarsest."""
         yield (heights := self.heights)
         for left, top, _, _ in map(self.at, range(self.tiled)):
             if left % 2 or top % 2:

@@ -1,6 +1,6 @@
-"""What happens to heights after the warp: rounding, overviews and the TIFF predictor.
+"""Process heights after the warp: overviews, statistics, tiles and the TIFF predictor.
 
-In numpy, so that a worker with a GPU never waits the second that numba takes to load.
+This is plain numpy, so that a worker with a GPU never waits the second that numba takes to load.
 """
 
 import numpy as np
@@ -10,14 +10,14 @@ from tilepipe.core.grid import Heights, Window, void
 
 
 def halve(heights: Heights) -> Heights:
-    """The mean of the valid heights in each 2 × 2. An odd last row or column stands alone."""
+    """Return the mean of the valid heights in each 2 × 2. An odd last row or column is unpaired."""
     rows, cols = heights.shape
     if rows % 2 or cols % 2:
         heights = np.pad(heights, ((0, rows % 2), (0, cols % 2)), mode="edge")
     means = _sums(heights)
     means *= np.float32(0.25)
     if np.isnan(means.min()):
-        # The few that are partly void. Most that are not valid are wholly void.
+        # Recompute only the partly void groups, which are few: most NaN means are wholly void.
         highest = np.fmax(heights[::2], heights[1::2])
         partly = np.isnan(means) > np.isnan(np.fmax(highest[:, ::2], highest[:, 1::2]))
         row, col = np.divmod(np.flatnonzero(partly), means.shape[1])
@@ -34,7 +34,7 @@ def _sums(heights: Heights) -> Heights:
 
 
 def height_stats(heights: Heights) -> tuple[int, float, float]:
-    """How many heights are valid, the lowest and the highest."""
+    """Return the number of valid heights, the lowest and the highest."""
     valid, lowest = heights.size, heights.min()
     if np.isnan(lowest):
         valid -= int(np.count_nonzero(np.isnan(heights)))
@@ -43,7 +43,7 @@ def height_stats(heights: Heights) -> tuple[int, float, float]:
 
 
 def cut_tile(heights: Heights, left: int, top: int, size: int) -> tuple[Heights, bool]:
-    """A square copy that is void beyond the array, and whether any of it is valid."""
+    """Return a copy of a square, void beyond the array, and whether any pixel of it is valid."""
     square, whole = Window(left, top, left + size, top + size), Window(0, 0, *heights.shape[::-1])
     part = square & whole
     tile = np.empty(square.shape, np.float32) if part == square else void(square.shape)
@@ -57,7 +57,7 @@ def cut_tile(heights: Heights, left: int, top: int, size: int) -> tuple[Heights,
 
 
 def predict_floats(bits: NDArray[np.uint32]) -> NDArray[np.uint8]:
-    """TIFF predictor 3: each row split into byte planes, highest first, then differenced."""
+    """Apply TIFF predictor 3: split each row into byte planes, highest first, and difference it."""
     planes = np.empty((len(bits), 4, bits.shape[1]), np.uint8)
     for plane in range(3):
         planes[:, plane] = bits >> 24 - 8 * plane

@@ -1,4 +1,4 @@
-"""Large arrays whose memory is used again: fresh pages cost more than filling them does."""
+"""Reuse the memory of large arrays, since getting fresh pages costs more than filling them."""
 
 import math
 import weakref
@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 Item = TypeVar("Item", bound=np.generic)
 Block = NDArray[np.uint8]
 
-_SMALLEST = 1 << 20  # bytes; malloc reuses less than this by itself
+_SMALLEST = 1 << 20  # bytes; malloc already reuses smaller allocations
 
 
 class Pool:
-    """Blocks come in powers of two, and are never freed: pinning memory is slower still."""
+    """A pool allocates arrays from reusable blocks, whose sizes are powers of two.
+
+    It never frees a block, because allocating one is slow, above all in pinned memory.
+    """
 
     def __init__(
         self, make: Callable[[int], Block] = lambda size: np.empty(size, np.uint8)
@@ -26,7 +29,7 @@ class Pool:
         self._free: dict[int, deque[Block]] = defaultdict(deque)
 
     def empty(self, shape: tuple[int, ...], dtype: type[Item]) -> NDArray[Item]:
-        """Its block comes back when the last view of it is gone."""
+        """Return an uninitialised array, whose block is reused once its last view is gone."""
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
         if size < _SMALLEST:

@@ -11,12 +11,15 @@ from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import notice
 from tilepipe.kernels.pixels import height_stats
 
-_SLAB_ROWS = 256  # bounds what is held in float64
-_NODATA_CLEARANCE = 7e-7  # GDAL takes floats within about 5e-7 of nodata for nodata
+_SLAB_ROWS = 256  # rows rounded at a time, to limit the float64 copy
+_NODATA_CLEARANCE = 7e-7  # relative; GDAL reads floats within about 5e-7 of nodata as nodata
 
 
 def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
-    """Floats between these two would be read as `nodata`. None if no height comes near it."""
+    """Return the limits between which a float could be read as `nodata`.
+
+    Return None if `nodata` is NaN, or so large that no height comes near it.
+    """
     if not abs(nodata) < 1e30:
         return None
     gap = max(abs(nodata) * _NODATA_CLEARANCE, 1e-30)
@@ -24,7 +27,7 @@ def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
 
 
 def clear_of(nodata: float, heights: Heights) -> Heights:
-    """Move heights, in place, out of nodata's clearance."""
+    """Lower, in place, any heights that could be read as `nodata`, and return the array."""
     if limits := clearance(nodata):
         heights[(heights > limits[0]) & (heights < limits[1])] = limits[0]
     return heights
@@ -40,6 +43,7 @@ def round_to_integers(heights: Heights, low: float, high: float, nodata: float) 
 
 
 def from_stored(stored: NDArray[Any], spec: OutputSpec) -> Heights:
+    """Convert stored values to float32 heights, with NaN for nodata."""
     heights = stored.astype(np.float32)
     heights[stored == stored.dtype.type(spec.nodata)] = np.nan
     return heights
@@ -61,7 +65,7 @@ def quantize(spec: OutputSpec, heights: Heights) -> Heights:
 
 
 def to_stored(spec: OutputSpec, quantized: Heights) -> NDArray[Any]:
-    """Settled heights in the stored type, with nodata for voids."""
+    """Convert quantized heights to the stored type, with nodata for voids."""
     if spec.dtype == "float32" and math.isnan(spec.nodata):
         return quantized
     voids = np.isnan(quantized)

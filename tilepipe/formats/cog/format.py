@@ -1,4 +1,4 @@
-"""COG as the registry sees it: one file, or with `sheet_size` a folder of them under a VRT."""
+"""The registry's entry for COG: one file or, with `sheet_size`, a folder of them under a VRT."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -42,11 +42,11 @@ class CogFormat(Format):
             fingerprint, names = vrt.contents((location / sheets.VRT).read())
             return [sheets.VRT, *names] if fingerprint else []
         stamp = Stamp.read(location, files[""].size) if "" in files else None
-        # GDAL copies the stamp into what it makes of a file, so the size must match too.
+        # GDAL copies the stamp into files that it derives from ours, so the size must match too.
         return [""] if stamp and stamp.size == files[""].size else []
 
     def is_output_folder(self, names: Collection[str]) -> bool:
-        """It holds sheets, and nothing else but GDAL's notes on them."""
+        """Return whether the folder holds the VRT, and otherwise only sheets and .aux.xml files."""
         plain = {name.removesuffix(".aux.xml") for name in names} - {sheets.VRT}
         return sheets.VRT in names and all(map(sheets.SHEET.fullmatch, plain))
 

@@ -1,4 +1,4 @@
-"""Read one of our own COGs back, checking every byte of it."""
+"""Read back a COG that tilepipe wrote, and check its header and tiles against their checksums."""
 
 import re
 from collections.abc import Iterator
@@ -22,13 +22,18 @@ from tilepipe.io.location import Location
 from tilepipe.io.store import Stat
 from tilepipe.kernels.quantize import from_stored
 
-FRAME = 4  # bytes before and after each tile, as the ghost area declares
-_STAMP_REACH = 64 << 10
+FRAME = 4  # bytes in a tile's leader, and in its trailer, as GDAL's ghost area declares
+_STAMP_REACH = 64 << 10  # bytes from the start of the file
 _STAMP = re.compile(rb'name="TILEPIPE">1 ([0-9a-f]+) (\d{20}) (\d{20}) ')
 _TILES_AT_ONCE = 16
 
 
 class Stamp(NamedTuple):
+    """A COG's stamp is its TILEPIPE metadata item, which identifies the job and gives sizes.
+
+    The sizes have a fixed width, so that their values do not change the length of the header.
+    """
+
     fingerprint: str
     size: int
     header_size: int
@@ -38,12 +43,13 @@ class Stamp(NamedTuple):
 
     @classmethod
     def read(cls, file: Location, size: int) -> "Stamp | None":
+        """Return the stamp of a file that has `size` bytes, or None if it has no stamp."""
         found = _STAMP.search(file.read(0, min(size, _STAMP_REACH)))
         return cls(found[1].decode(), int(found[2]), int(found[3])) if found else None
 
 
 class _Entry(NamedTuple):
-    """A tile with its frame."""
+    """An entry gives a tile's byte range and CRC-32, both including its leader and trailer."""
 
     level: int
     row: int
@@ -55,6 +61,8 @@ class _Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class CogReader:
+    """This is the part of `CogWriter` that reads a finished file."""
+
     location: Location
     pyramid: Pyramid
     spec: OutputSpec
@@ -73,6 +81,7 @@ class CogReader:
         return require_intact(self.location, tile)
 
     def _neighbours(self) -> Iterator[list[_Entry]]:
+        """Yield the tiles in batches that are contiguous in the file, and so take one read."""
         for level, directory in enumerate(_directories(self.location, self.location.stat())):
             numbers = np.flatnonzero(directory[Tag.TILE_OFFSETS])
             for at in range(0, len(numbers), _TILES_AT_ONCE):
@@ -115,12 +124,16 @@ class CogReader:
 
 @lru_cache(maxsize=8)
 def _directories(location: Location, stat: Stat | None) -> list[tiff.Directory]:
+    """Check the file's size and seal, and return the TIFF directory of each level.
+
+    `stat` is part of the cache key, so a file that has changed is read again.
+    """
     if not stat:
         raise TilepipeError(f"{location}: there is no such file.")
     stamp = Stamp.read(location, stat.size)
     if stamp and stamp.size != stat.size:
         raise TilepipeError(f"{location}: it has {stat.size} bytes, and should have {stamp.size}.")
-    # The size itself may be what is damaged.
+    # The stamp's header size may itself be damaged, so bound it before reading that much.
     plausible = stamp and stamp.header_size <= min(stat.size, 1 << 30)
     if not (stamp and plausible and is_sealed(header := location.read(0, stamp.header_size))):
         raise TilepipeError(f"{location}: its header is not as tilepipe wrote it.")

@@ -1,6 +1,6 @@
-"""A COG that is cut into sheets: a folder of them under a VRT.
+"""Write an output as a folder of square COGs, called sheets, with a VRT that mosaics them.
 
-Sheets are cut from the tiles of one pyramid, so they hold the very pixels that one file would.
+Sheets are cut from the tiles of one pyramid, so they hold the same pixels as one file would.
 """
 
 import re
@@ -21,8 +21,9 @@ SHEET = re.compile(r"r(\d+)_c(\d+)\.tif")
 
 
 def sheet_writer(whole: CogWriter, size: int) -> "SheetWriter":
+    """Return a writer that cuts the output of `whole` into sheets of `size` pixels a side."""
     location, pyramid = whole.location, whole.pyramid
-    # A sheet has those levels at which its edges still fall between tiles.
+    # A sheet can have only the levels at which its edges fall on tile boundaries.
     tiles = size // pyramid.tile_size
     depth = min(pyramid.depth, (tiles & -tiles).bit_length())
     if depth < pyramid.depth and tiles.bit_count() > 1:
@@ -35,7 +36,7 @@ def sheet_writer(whole: CogWriter, size: int) -> "SheetWriter":
 
 @dataclass(frozen=True)
 class SheetWriter(CogWriter):
-    """It encodes tiles as one COG would, and lays them out in many."""
+    """This `Writer` encodes tiles as for one COG, and lays them out in a file for each sheet."""
 
     size: int
 
@@ -43,7 +44,7 @@ class SheetWriter(CogWriter):
         return [*super().signature(), self.size]
 
     def check(self, pixels: int) -> None:
-        replace(self._sheet(0, 0), location=self.location).check(pixels)  # the largest
+        replace(self._sheet(0, 0), location=self.location).check(pixels)  # no sheet is larger
 
     def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         levels = index.tiles["level"].astype(np.int64)
@@ -88,6 +89,7 @@ class SheetWriter(CogWriter):
         return sheet.read_tile(level, row % span, col % span) if sheet.location.stat() else None
 
     def _span(self, level: int) -> int:
+        """Return the number of tiles along a sheet's side at this level."""
         return self.size // self.pyramid.tile_size >> level
 
     def _window(self, row: int, col: int) -> Window:

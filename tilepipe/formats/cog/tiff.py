@@ -1,4 +1,4 @@
-"""TIFF directories as bytes, classic or BigTIFF."""
+"""Write and parse the directories (IFDs) of a classic TIFF or a BigTIFF."""
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,9 +24,9 @@ class Tag(IntEnum):
     TILE_OFFSETS = 324
     TILE_SIZES = 325
     SAMPLE_FORMAT = 339
-    PIXEL_SCALE = 33550  # the first of GeoTIFF's
+    PIXEL_SCALE = 33550  # the lowest GeoTIFF tag
     GDAL_NODATA = 42113
-    TILE_CRCS = 65120  # ours, in the range for private use
+    TILE_CRCS = 65120  # tilepipe's own, in the range for private use
 
 
 Directory = Mapping[int, NDArray[Any]]  # text is an array of "S1"
@@ -38,9 +38,10 @@ _INDEX_TAGS = (Tag.TILE_OFFSETS, Tag.TILE_SIZES, Tag.TILE_CRCS)
 
 
 def header(directories: Sequence[Directory], ghost: bytes, big: bool) -> bytes:
-    """A file's start: signature, `ghost`, the directories, and last their tile indexes.
+    """Return the start of a file: the signature, `ghost`, the directories and their tile indexes.
 
-    Its length depends on the arrays' sizes alone, not on their values.
+    `ghost` is GDAL's ghost area, the text that declares a COG's layout. `big` selects BigTIFF. The
+    result's length depends only on the sizes of the arrays, and not on their values.
     """
     word, count = ("Q", "Q") if big else ("I", "H")
     entry = struct.Struct(f"<HH{word}{struct.calcsize(word)}s")
@@ -73,7 +74,10 @@ def header(directories: Sequence[Directory], ghost: bytes, big: bool) -> bytes:
 
 
 def directories(start: bytes) -> Iterator[dict[int, NDArray[Any]]]:
-    """Of a little-endian TIFF, from as much of its start as holds them and their values."""
+    """Yield each directory of a little-endian TIFF, as arrays by tag.
+
+    `start` must be enough of the file to hold the directories and their values.
+    """
     word, count, link = ("<Q", "<Q", 8) if start[2] == 43 else ("<I", "<H", 4)
     entry, width = struct.Struct(f"<HH{word[1] * 2}"), struct.calcsize(word)
     while at := struct.unpack_from(word, start, link)[0]:

@@ -1,4 +1,4 @@
-"""GDAL's virtual raster, over sheets that lie beside it."""
+"""Write and parse the GDAL VRT that mosaics the sheets in its folder."""
 
 import re
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ _TYPES = {"float32": "Float32", "int16": "Int16", "uint16": "UInt16", "int32": "
 def mosaic(
     spec: OutputSpec, pyramid: Pyramid, sheets: Mapping[str, Window], fingerprint: str
 ) -> bytes:
+    """Return the VRT's XML, stamped and sealed. `sheets` gives each file's window in the grid."""
     grid, kind = spec.grid, _TYPES[spec.dtype]
     root = Element("VRTDataset", rasterXSize=str(grid.width), rasterYSize=str(grid.height))
     _add(root, "SRS", grid.crs)
@@ -38,7 +39,10 @@ def mosaic(
 
 
 def contents(text: bytes) -> tuple[str | None, list[str]]:
-    """The fingerprint and the sheets' names, in a VRT that `mosaic` made."""
+    """Return the fingerprint and the sheets' names from a VRT that `mosaic` made.
+
+    The fingerprint is None if the VRT has no stamp.
+    """
     stamp = re.search(rb'key="TILEPIPE">1 ([0-9a-f]+) ', text)
     names = re.findall(rb">([\w.]+)</SourceFilename>", text)
     return stamp[1].decode() if stamp else None, [name.decode() for name in names]

@@ -1,4 +1,4 @@
-"""Cloud-optimised GeoTIFF: our own header over tiles that workers encoded."""
+"""Write a cloud-optimised GeoTIFF: a header built here, then the tiles that workers encoded."""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ from tilepipe.kernels.quantize import to_stored
 _COMPRESSIONS = {"none": 1, "lzw": 5, "deflate": 8, "zstd": 50000}
 _SAMPLE_FORMATS = {"u": 1, "i": 2, "f": 3}
 _CLASSIC_LIMIT = 2**32 - 1
-_SMALL_FILE = 1 << 31  # any disk holds one
+_SMALL_FILE = 1 << 31  # bytes; any file system can hold a file of this size
 _LAYOUT = (
     b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
     b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
@@ -35,6 +35,8 @@ _GHOST = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOU
 
 
 class CogWriter(CogReader):
+    """This `Writer` makes a single COG, which is a BigTIFF only if its size requires that."""
+
     palette: ClassVar[None] = None
 
     @property
@@ -84,7 +86,10 @@ class CogWriter(CogReader):
     def layout(
         self, name: str, tiles: Tiles, spans: Iterable[Span], fingerprint: str
     ) -> FileLayout:
-        """`tiles` are in the file's order: coarsest level first, then row by row."""
+        """Return the layout of one COG, given its tiles and their spans.
+
+        Both must be in the file's order: the coarsest level first, and each level row by row.
+        """
         data_size = int(tiles["size"].sum(dtype=np.uint64))
 
         def header(start: int, big: bool) -> bytes:
@@ -105,7 +110,7 @@ class CogWriter(CogReader):
     def _directories(
         self, tiles: NDArray[np.void], start: int, stamp: str, big: bool
     ) -> list[tiff.Directory]:
-        """`tiles` are in the file's order, from `start` on."""
+        """Return a directory for each level. `tiles` lie end to end from the offset `start`."""
         offsets = start + np.cumsum(tiles["size"], dtype=np.uint64) - tiles["size"] + FRAME
         columns = {
             Tag.TILE_OFFSETS: offsets.astype("<u8" if big else "<u4"),
@@ -150,7 +155,7 @@ class CogWriter(CogReader):
         }
 
     def _template(self, stamp: str) -> bytes:
-        """A one-pixel file, for GDAL to write the georeferencing and the metadata."""
+        """Have GDAL write a one-pixel GeoTIFF, to copy its georeferencing and metadata tags."""
         spec = self.spec
         with rasterio.Env(GDAL_PAM_ENABLED="NO"), MemoryFile() as memory:
             with memory.open(
@@ -170,10 +175,12 @@ class CogWriter(CogReader):
 
 
 def framed(tile: bytes | bytearray) -> bytes:
+    """Add a COG's tile leader, which is the size, and trailer, which repeats the last 4 bytes."""
     return b"".join((struct.pack("<I", len(tile)), tile, tile[-FRAME:]))
 
 
 def _predicted(stored: NDArray[Any]) -> NDArray[Any]:
+    """Apply TIFF predictor 3 to floats, or predictor 2 to integers."""
     if stored.dtype.kind == "f":
         return predict_floats(stored.view(np.uint32))
     differences = stored.copy()

@@ -1,1 +1,1 @@
-"""Terrain for web maps: heights as colours, in image tiles, in a PMTiles archive."""
+"""Terrain for web maps: a PMTiles archive of image tiles whose colours encode heights."""

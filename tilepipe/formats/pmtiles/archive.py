@@ -19,9 +19,9 @@ from tilepipe.io.location import Location
 NO_COMPRESSION, GZIP = 1, 2
 TILE_TYPES = {"png": 2, "webp": 4}
 HEADER_SIZE = 127
-PLACES_SIZE = 72  # its first bytes, up to the last section's size
-ROOT_LIMIT = 16384 - HEADER_SIZE  # readers fetch both in one request
-DEGREE = 10_000_000
+PLACES_SIZE = 72  # bytes of the header up to the end of its sections' offsets and sizes
+ROOT_LIMIT = 16384 - HEADER_SIZE  # readers fetch the header and the root directory at once
+DEGREE = 10_000_000  # the header's units in one degree
 
 _MAGIC = b"PMTiles\x03"
 _HEADER = struct.Struct("<8s11Q6B4iB2i")
@@ -29,7 +29,7 @@ _DEEPEST_LEAF = 3
 
 
 class BadArchive(TilepipeError):
-    """The file could be read, and is wrong."""
+    """The file is readable, but is not an intact PMTiles archive."""
 
 
 class Header(NamedTuple):
@@ -50,7 +50,7 @@ class Header(NamedTuple):
     tile_type: int
     min_zoom: int
     max_zoom: int
-    west: int  # these in DEGREEs
+    west: int  # longitudes and latitudes are degrees times DEGREE
     south: int
     east: int
     north: int
@@ -63,6 +63,8 @@ class Header(NamedTuple):
 
 
 class Archive:
+    """An archive reads the header, the metadata and the tiles of a PMTiles file."""
+
     def __init__(self, location: Location) -> None:
         self.location = location
         if not (stat := location.stat()):
@@ -80,9 +82,11 @@ class Archive:
             raise self.damaged("it is cut short")
 
     def damaged(self, how: str) -> BadArchive:
+        """Return the error to raise for this damage."""
         return BadArchive(f"{self.location}: {how}. Make it again, with --overwrite.")
 
     def tile(self, zoom: int, col: int, row: int) -> bytes | None:
+        """Return a tile's image file, or None if the archive does not have that tile."""
         header = self.header
         if not (header.min_zoom <= zoom <= header.max_zoom and max(col, row) < 1 << zoom):
             return None
@@ -98,10 +102,11 @@ class Archive:
         return None
 
     def content(self, offset: int, size: int) -> bytes:
+        """Return the bytes at a directory entry's offset in the tile data section."""
         return self._read(self.header.tiles_offset + offset, size)
 
     def entries(self) -> Entries:
-        """Every tile's, from an archive with at most one level of leaves."""
+        """Return the entries of all tiles. The archive must have at most one level of leaves."""
         header = self.header
         root = self._directory(header.root_offset, header.root_size)
         if root["run"].all():

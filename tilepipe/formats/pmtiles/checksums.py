@@ -1,7 +1,7 @@
-"""Checksums of an archive's tiles.
+"""Compute and verify the checksums of an archive's tiles.
 
-They lie in its metadata, which every map fetches. So there are only so many, and in a large archive
-each covers several tiles.
+They are stored in its metadata, which every web map fetches. So their number is limited, and in a
+large archive each covers several tiles.
 """
 
 from collections.abc import Iterator
@@ -17,13 +17,13 @@ _DIGITS = 8
 
 
 def checksums(crcs: ArrayLike) -> str:
-    """From the CRC of each stored tile, in the file's order."""
+    """Return the checksums as one hex string, from each stored tile's CRC in the file's order."""
     values = np.asarray(crcs, "<u4")
     return "".join(map(_checksum, np.array_split(values, min(len(values), _MAX_CHECKSUMS))))
 
 
 def checked_contents(archive: Archive, expected: str) -> Iterator[tuple[int, bytes | str]]:
-    """Each tile's id, with its bytes or what is wrong with them."""
+    """Yield each tile's id with its bytes, or with a message if its checksum does not match."""
     header, entries = archive.header, archive.entries()
     if (len(entries), entries["run"].sum()) != (header.entry_count, header.tile_count):
         raise archive.damaged("its directories do not list the tiles that its header counts")

@@ -1,4 +1,7 @@
-"""Heights as colours: red, green and blue are the bytes of a count of steps above a floor."""
+"""Convert between heights and the colours of the Terrarium and Mapbox Terrain-RGB encodings.
+
+Red, green and blue are the three bytes of a count of steps above the encoding's lowest height.
+"""
 
 import math
 from dataclasses import dataclass
@@ -17,17 +20,20 @@ _WHITE = 0xFFFFFF
 
 @dataclass(frozen=True, slots=True)
 class Palette:
+    """A palette converts heights to colours and back. Voids are stored as the height `fill`."""
+
     encoding: str
     precision: float | None
     fill: float
 
     @property
     def step(self) -> float:
-        """In metres: the most whole steps of the encoding that fit in `precision`."""
+        """Heights are rounded to multiples of this many metres."""
         return self._stride / STEPS_A_METRE[self.encoding]
 
     @property
     def _stride(self) -> int:
+        """This is how many whole steps of the encoding fit in `precision`, and at least 1."""
         return max(math.floor((self.precision or 0) * STEPS_A_METRE[self.encoding] + 1e-6), 1)
 
     def colours(self, heights: Heights) -> Colours:
@@ -44,5 +50,5 @@ class Palette:
         return (colours / STEPS_A_METRE[self.encoding] + _FLOORS[self.encoding]).astype(np.float32)
 
     def restored(self, stored: Heights, originals: Heights) -> Heights:
-        """Undo filling, rounding and clamping, wherever they account for what was stored."""
+        """Return `stored`, with the height from `originals` wherever that encodes to it."""
         return np.where(stored == self.heights(self.colours(originals)), originals, stored)

@@ -1,4 +1,4 @@
-"""PMTiles directories: sorted entries that map tile ids to bytes, or to leaf directories."""
+"""Write and parse PMTiles directories, which map tile ids to bytes or to leaf directories."""
 
 import zlib
 
@@ -14,7 +14,7 @@ _VARINT_SHIFTS = np.arange(0, 63, 7)
 
 
 def directories(entries: Entries, root_limit: int) -> tuple[bytes, bytes]:
-    """The root, and the leaves end to end."""
+    """Return the gzipped root directory, within `root_limit` bytes, and its leaves end to end."""
     if len(entries) <= _LEAF_ENTRIES and len(root := _serialised(entries)) <= root_limit:
         return root, b""
     count = _LEAF_ENTRIES
@@ -29,7 +29,7 @@ def directories(entries: Entries, root_limit: int) -> tuple[bytes, bytes]:
 
 
 def parse_directory(data: bytes) -> Entries:
-    """Of one that has been inflated."""
+    """Return the entries of a directory that has already been decompressed."""
     raw = np.frombuffer(data, np.uint8).astype(np.int64)
     ends = np.flatnonzero(raw < 128) + 1
     starts = np.concatenate([[0], ends[:-1]])
@@ -45,13 +45,13 @@ def parse_directory(data: bytes) -> Entries:
 
 
 def gzipped(data: bytes) -> bytes:
-    """With no time stamp, so that the same job gives the same bytes."""
+    """Compress with gzip and no timestamp, so that the same job gives the same bytes."""
     return zlib.compress(data, wbits=31)
 
 
 def _serialised(entries: Entries) -> bytes:
     offsets = entries["offset"] + 1
-    offsets[1:][np.diff(entries["offset"]) == entries["size"][:-1]] = 0  # "follows the last"
+    offsets[1:][np.diff(entries["offset"]) == entries["size"][:-1]] = 0  # 0 means contiguous
     steps = np.diff(entries["id"], prepend=0)
     numbers = np.concatenate([[len(entries)], steps, entries["run"], entries["size"], offsets])
     remaining = numbers[:, None] >> _VARINT_SHIFTS

@@ -1,4 +1,4 @@
-"""PMTiles as the registry sees it."""
+"""The registry's entry for PMTiles."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -21,7 +21,7 @@ from tilepipe.io.store import Stat
 
 class PmtilesFormat(Format):
     def writer(self, output: Output, spec: OutputSpec, location: Location) -> Writer:
-        """The planner has put the surface on whole tiles of one zoom."""
+        """Return the writer. The planner has aligned `spec.grid` to whole tiles of one zoom."""
         if spec.units not in (None, "m"):
             raise TilepipeError(
                 f"{location}: terrain tiles hold metres, and the heights are in {spec.units}. "
@@ -39,7 +39,7 @@ class PmtilesFormat(Format):
         return PmtilesWriter(location, pyramid, zoom, palette, output.image, output.attribution)
 
     def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
-        """A pixel takes 1.5 bytes at steps of 1/256 m, and each doubling of them saves a bit."""
+        """Estimate 1.5 bytes at a step of 1/256 m, and one bit less for each doubling of it."""
         step = max(output.precision or 1 / STEPS_A_METRE[output.encoding], spec.dtype != "float32")
         return max(1.5 - math.log2(256 * step) / 8, 0.25)
 

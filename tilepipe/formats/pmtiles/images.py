@@ -1,4 +1,4 @@
-"""Colours to and from image files."""
+"""Encode a tile's colours as PNG or WebP, and decode them."""
 
 import struct
 
@@ -14,13 +14,13 @@ _PNG_RGB, _PNG_FILTER_UP = 2, 2
 def encode_image(colours: Colours, image: str) -> bytes:
     if image == "png":
         return _png(colours)
-    from tilepipe.formats.pmtiles.webp import lossless_webp  # numba
+    from tilepipe.formats.pmtiles.webp import lossless_webp  # numba is slow to import
 
     return lossless_webp(colours)
 
 
 def decode_image(data: bytes, image: str) -> Colours:
-    """Raises ValueError or RuntimeError for a damaged file."""
+    """Return an image file's colours. Raise ValueError or RuntimeError if it is damaged."""
     decode = imagecodecs.png_decode if image == "png" else imagecodecs.webp_decode
     red, green, blue = np.moveaxis(decode(data).astype(np.uint32), 2, 0)
     colours: Colours = red << 16 | green << 8 | blue
@@ -28,7 +28,7 @@ def decode_image(data: bytes, image: str) -> Colours:
 
 
 def _png(colours: Colours) -> bytes:
-    """With ISA-L's deflate, four times as fast as libpng at its fastest."""
+    """Encode a PNG with ISA-L's deflate, which is four times as fast as libpng at its fastest."""
     height, width = colours.shape
     rows = np.full((height, 1 + 3 * width), _PNG_FILTER_UP, np.uint8)
     for place, shift in enumerate((16, 8, 0), 1):

@@ -1,4 +1,4 @@
-"""Where staged tiles go in an archive: in the order of their ids, each content once."""
+"""Arrange staged tiles in an archive: sorted by id, with identical tiles stored only once."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,10 @@ class Layout(NamedTuple):
 
 
 def lay_out(ids: Integers, sizes: Integers, kinds: Integers) -> Layout:
-    """For tiles in any order. Those of one kind are identical."""
+    """Return the directory entries and the storage order for tiles that are given in any order.
+
+    Tiles that have the same value in `kinds` are identical, and share their bytes.
+    """
     order = np.argsort(ids)
     ids, sizes, kinds = ids[order], sizes[order], kinds[order]
     _, firsts, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
@@ -38,9 +41,10 @@ def lay_out(ids: Integers, sizes: Integers, kinds: Integers) -> Layout:
 
 
 def kinds_of(tiles: Tiles, remade: Mapping[int, bytes], index: TileIndex) -> Integers:
-    """For each tile, the position of one with the very same bytes, staged or `remade`.
+    """Return a number for each tile, which is the same only for tiles with identical bytes.
 
-    Among a million tiles some share a size and a CRC by chance, so those that do are read.
+    `remade` holds bytes that replace the staged ones, by position in `index`. Among a million tiles
+    some share a size and a CRC by chance, so all that share them are read and hashed.
     """
     keys = tiles["size"].astype(np.uint64) << np.uint64(32) | tiles["crc"]
     _, key_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -53,7 +57,7 @@ def kinds_of(tiles: Tiles, remade: Mapping[int, bytes], index: TileIndex) -> Int
 
 
 def _batches(index: TileIndex, positions: Integers) -> Iterator[tuple[list[int], list[Span]]]:
-    """In the order that they were staged, so that neighbours are fetched together."""
+    """Yield batches of positions and spans in staged order, so that neighbours share a read."""
     positions = index.as_staged(positions)
     weights = np.maximum(index.tiles["size"][positions], _BATCH_BYTES // _BATCH_TILES)
     _, starts = np.unique(np.cumsum(weights) // _BATCH_BYTES, return_index=True)

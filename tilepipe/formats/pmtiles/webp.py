@@ -1,7 +1,7 @@
-"""Lossless WebP (RFC 9649) for terrain.
+"""Encode terrain tiles as lossless WebP (RFC 9649).
 
-libwebp spends a tile's time searching for repeats and for transforms, and was nine tenths of a job.
-Terrain needs little of that: one predictor for the tile, runs, a colour cache and Huffman codes.
+libwebp spends most of its time searching for repeats and transforms, which took nine tenths of a
+job. Terrain needs only one predictor for the tile, runs, a colour cache and Huffman codes.
 """
 
 import struct
@@ -17,7 +17,7 @@ Integers = NDArray[np.int64]
 Fields = list[tuple[int, int]]  # values, and their widths in bits
 
 _SELECT, _GRADIENT = 11, 12  # the format's numbers for these predictors
-_SAMPLED_ROWS = 16  # one in so many, to choose between them
+_SAMPLED_ROWS = 16  # one row in this many is sampled to choose the predictor
 _CACHE_BITS = 10
 # The first alphabet holds greens, then the lengths of runs, then places in the cache.
 _FIRST_RUN, _FIRST_CACHED = 256, 280
@@ -30,7 +30,7 @@ _REVERSED_NIBBLES = np.array([int(f"{n:04b}"[::-1], 2) for n in range(16)])
 
 
 class _Codes(NamedTuple):
-    """By alphabet (green, red, blue) and symbol."""
+    """These are the Huffman codes, indexed by alphabet (green, red, blue) and by symbol."""
 
     bits: Integers
     lengths: Integers
@@ -57,21 +57,21 @@ def lossless_webp(colours: Colours) -> bytes:
 
 
 def _cost(colours: Colours, predictor: int) -> float:
-    """Roughly in bits, of a sample."""
+    """Estimate the bits that a sample of the rows would take with this predictor."""
     _, counts = _tokenise(_residuals(colours, predictor, _SAMPLED_ROWS))
     rarity = counts.sum(axis=1, keepdims=True) / np.maximum(counts, 1)
     return float((counts * np.log2(np.maximum(rarity, 1))).sum())
 
 
 def _only(symbol: int) -> Fields:
-    """The code of an alphabet that uses one symbol, which then takes no bits."""
+    """Return the fields of a Huffman code that has only one symbol, which then takes no bits."""
     return [(1, 1), (0, 1), (1, 1), (symbol, 8)]
 
 
 def _choose_code(counts: Integers, bits: Integers, lengths: Integers) -> Fields:
-    """Fills `bits` and `lengths`, and returns the code's description."""
+    """Build a Huffman code in `bits` and `lengths`, and return the fields that describe it."""
     used = np.flatnonzero(counts)
-    if len(used) == 1:  # the first pixel's, and so a plain byte
+    if len(used) == 1:  # it comes from the first pixel, so it is a literal and fits 8 bits
         return _only(int(used[0]))
     rarest_first = used[np.argsort(counts[used], kind="stable")]
     floor = 1
@@ -88,7 +88,7 @@ def _choose_code(counts: Integers, bits: Integers, lengths: Integers) -> Fields:
 
 @kernel
 def _depths(weights: Integers) -> Integers:
-    """Of the leaves in a Huffman tree, for weights in rising order."""
+    """Return the depth of each leaf in a Huffman tree, for weights in ascending order."""
     leaves = weights.size
     sums, parents = np.zeros(2 * leaves - 1, np.int64), np.zeros(2 * leaves - 1, np.int64)
     leaf, branch = 0, leaves
@@ -110,7 +110,7 @@ def _depths(weights: Integers) -> Integers:
 
 @kernel
 def _assign_bits(lengths: Integers, bits: Integers) -> None:
-    """Canonical codes, reversed, as the stream is filled from its lowest bit."""
+    """Fill `bits` with canonical Huffman codes, reversed because the stream is LSB first."""
     code = 0
     for length in range(1, _LONGEST_CODE + 1):
         for symbol in range(lengths.size):
@@ -123,7 +123,7 @@ def _assign_bits(lengths: Integers, bits: Integers) -> None:
 
 @kernel
 def _residuals(colours: Colours, predictor: int, every: int) -> NDArray[np.uint32]:
-    """What the predictor leaves of every so many rows, end to end."""
+    """Return the prediction residuals of one row in `every`, as a flat array."""
     height, width = colours.shape
     out = np.empty(height // every * width, np.uint32)
     for number in range(height // every):
@@ -147,7 +147,7 @@ def _residuals(colours: Colours, predictor: int, every: int) -> NDArray[np.uint3
 
 @inlined
 def _minus(one: int, other: int) -> int:
-    """Channel by channel, modulo 256."""
+    """Subtract two colours channel by channel, modulo 256."""
     outer = (one | 0xFF00FF00) - (other & 0xFF00FF)
     return outer & 0xFF00FF | ((one | 0xFF0000) - (other & 0xFF00)) & 0xFF00
 
@@ -171,13 +171,13 @@ def _gradient(left: int, top: int, corner: int) -> int:
 
 @kernel
 def _tokenise(residuals: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], Integers]:
-    """Tokens, and how often each symbol is used.
+    """Return the tokens for these residuals, and how often each symbol is used.
 
-    A token's upper half is a symbol of the first alphabet. Its lower half is red and blue after a
-    green, and the rest of the length after a run.
+    A token's upper 16 bits are a symbol of the first alphabet. Its lower 16 bits hold red and blue
+    if that symbol is a green, or the extra bits of the length if it is a run.
     """
     tokens, counts = np.empty(residuals.size, np.uint32), np.zeros((3, _SYMBOLS), np.int64)
-    cache = np.zeros(1 << _CACHE_BITS, np.int64)  # each entry one above its pixel
+    cache = np.zeros(1 << _CACHE_BITS, np.int64)  # pixel + 1, so that 0 means empty
     at = made = 0
     previous = -1
     while at < residuals.size:
@@ -207,6 +207,7 @@ def _tokenise(residuals: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], Intege
 def _pack(
     fields: Integers, tokens: NDArray[np.uint32], bits: Integers, lengths: Integers
 ) -> NDArray[np.uint8]:
+    """Return the bit stream: the header's `fields`, then the Huffman-coded `tokens`."""
     out = np.empty(6 * (len(fields) + tokens.size) + 8, np.uint8)
     size = pending = held = 0
     for at in range(-len(fields), tokens.size):

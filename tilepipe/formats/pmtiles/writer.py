@@ -1,4 +1,7 @@
-"""A PMTiles output: level 0 is the target's zoom, and each level above it one zoom less."""
+"""Write a PMTiles archive, and read it back.
+
+Level 0 of the pyramid is the target's zoom, and each further level is one zoom less.
+"""
 
 import json
 import math
@@ -28,12 +31,16 @@ from tilepipe.formats.reading import StoredTile
 from tilepipe.formats.writer import FileLayout, TileIndex, Tiles
 from tilepipe.io.location import Location
 
-_FORMAT = 1  # of our own part of the metadata
+_FORMAT = 1  # the version of the stamp in the metadata
 
 
 @dataclass(frozen=True, slots=True)
 class PmtilesWriter:
-    """Across the antimeridian the pyramid's columns run on, where the world's start again."""
+    """This `Writer` stores each tile as an image, in a single archive.
+
+    If the target crosses the antimeridian, the pyramid's columns keep counting up, while the web
+    map's columns wrap to 0. So two tiles of the pyramid can be the same tile of the map.
+    """
 
     location: Location
     pyramid: Pyramid
@@ -49,7 +56,7 @@ class PmtilesWriter:
         return ["pmtiles", *colours, *shape, self.image, self.attribution]
 
     def check(self, pixels: int) -> None:
-        """`PmtilesFormat.writer` has refused all that cannot be held."""
+        """Accept the job, since `PmtilesFormat.writer` has already refused what cannot be held."""
 
     def encode(self, tile: Heights) -> bytes:
         return encode_image(self.palette.colours(tile), self.image)
@@ -99,7 +106,7 @@ class PmtilesWriter:
         return None if data is None else self._decoded(data, level, row, col)
 
     def _stored(self, tile_id: int, data: bytes | str) -> list[StoredTile]:
-        """The pyramid's tiles that are this tile of the world."""
+        """Decode a tile of the web map, once for each tile of the pyramid that maps to it."""
         zoom, world_col, row = tile_place(tile_id)
         level = self.zoom - zoom
         left, _, right, _ = self.pyramid.tiles(level)
@@ -109,7 +116,7 @@ class PmtilesWriter:
         return [(level, row, col, self._decoded(data, level, row, col)) for col in cols]
 
     def _decoded(self, data: bytes, level: int, row: int, col: int) -> Heights:
-        """Void outside the target. Inside it, voids have become `fill`."""
+        """Return a tile's heights, with NaN outside the target. Voids inside it read as `fill`."""
         size = self.pyramid.tile_size
         square = Window(0, 0, size, size).moved(col * size, row * size)
         inside = (square & self.pyramid.pixels(level)).slices(square)
@@ -125,14 +132,14 @@ class PmtilesWriter:
         return ids
 
     def _joined(self, west_end: bytes, east_end: bytes, level: int) -> bytes:
-        """One tile of the world that holds both ends of the target, in columns of their own."""
+        """Merge the target's west and east ends, which fill different columns of one map tile."""
         colours = decode_image(east_end, self.image)
         start = self.pyramid.pixels(level).left % self.pyramid.tile_size
         colours[:, start:] = decode_image(west_end, self.image)[:, start:]
         return encode_image(colours, self.image)
 
     def _front(self, layout: Layout, stored: Tiles, fingerprint: str) -> bytes:
-        """All that comes before the tiles."""
+        """Return all that precedes the tiles: the header, the directories and the metadata."""
         root, leaves = directories(layout.entries, archive.ROOT_LIMIT)
         counts = int(layout.entries["run"].sum()), len(layout.entries), len(stored)
         kinds = 1, archive.GZIP, archive.NO_COMPRESSION, archive.TILE_TYPES[self.image]
@@ -158,11 +165,11 @@ class PmtilesWriter:
         }
 
     def _coverage(self) -> list[int]:
-        """The header's zooms, bounds and centre."""
+        """Return the header's fields for the zooms, the bounds and the centre."""
         tiles, min_zoom = self.pyramid.tiles(0), self.zoom - self.pyramid.depth + 1
         left, bottom, right, top = webmap.tile_bounds(tiles, self.zoom)
         (west, south), (east, north) = webmap.degrees(left, bottom), webmap.degrees(right, top)
-        if tiles.right > 1 << self.zoom:  # readers want west before east
+        if tiles.right > 1 << self.zoom:  # readers require west < east
             west, east = -180, 180
         middle = math.remainder((left + right) / 2, webmap.WORLD), (bottom + top) / 2
         whole = max(self.zoom + 1 - max(tiles.shape).bit_length(), min_zoom)
@@ -174,17 +181,21 @@ class PmtilesWriter:
 
 
 def _header(sizes: list[int], settings: tuple[int, ...]) -> Header:
-    """For sections of these sizes, end to end."""
+    """Return the header for sections of these sizes, laid end to end."""
     offsets = accumulate(sizes[:-1], initial=archive.HEADER_SIZE)
     return Header(*chain(*zip(offsets, sizes, strict=True)), *settings)
 
 
 def _crc_of_settings(header: Header) -> int:
-    """Of the fields after the sections' places, which are proved by reading the sections."""
+    """Return the CRC-32 of the header's fields after the sections' offsets and sizes.
+
+    Those offsets and sizes are checked by reading the sections.
+    """
     return isal_zlib.crc32(header.packed()[archive.PLACES_SIZE :])
 
 
 def _stamp(opened: Archive) -> dict[str, Any]:
+    """Return the archive's stamp. Raise BadArchive if it has none, or its size is wrong."""
     stamp, header = opened.metadata.get("tilepipe"), opened.header
     if not (isinstance(stamp, dict) and stamp.get("format") == _FORMAT):
         raise opened.damaged("this version of tilepipe did not write it")

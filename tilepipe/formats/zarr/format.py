@@ -1,4 +1,4 @@
-"""Zarr as the registry sees it."""
+"""The registry's entry for Zarr."""
 
 import json
 import re
@@ -33,10 +33,10 @@ class ZarrFormat(Format):
     def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
         if output.stored_compression == "none":
             return np.dtype(spec.dtype).itemsize
-        return 3.0 if spec.dtype == "float32" else 0.9  # more than a COG, for want of a predictor
+        return 3.0 if spec.dtype == "float32" else 0.9  # more than a COG, which has a predictor
 
     def stamped_files(self, location: Location, files: Mapping[str, Stat]) -> Iterable[str]:
-        with suppress(ValueError, KeyError, TypeError):  # another program's
+        with suppress(ValueError, KeyError, TypeError):  # another program wrote it
             if ROOT in files and "tilepipe" in json.loads((location / ROOT).read())["attributes"]:
                 return filter(_OUR_FILES.search, files)
         return []

@@ -1,4 +1,4 @@
-"""All of a Zarr store but its heights: groups, coordinates, and what tells readers the CRS."""
+"""Build all of a Zarr store except its heights: the groups, the coordinates and the CRS."""
 
 import base64
 import math
@@ -21,6 +21,10 @@ from tilepipe.formats.pyramid import Pyramid
 def metadata_files(
     spec: OutputSpec, pyramid: Pyramid, shard_size: int, compression: str, stamp: dict[str, Any]
 ) -> dict[str, bytes]:
+    """Return the contents of every file of the store except the shards, by path.
+
+    The root's `tilepipe` attribute holds `stamp`, together with the CRC-32 of each other file here.
+    """
     files: dict[str, Any] = {}
     grids = [spec.grid.overview(level) for level in range(pyramid.depth)]
     crs = CRS(spec.grid.crs)
@@ -93,6 +97,7 @@ def _layout_entry(level: int, grid: Grid) -> dict[str, Any]:
 
 
 def _conventions(grid: Grid, crs: CRS, **more: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes of the Zarr conventions `proj` and `spatial`, and of any `more`."""
     code = crs.to_json_dict().get("id")
     spatial = {"spatial:dimensions": ["y", "x"], "spatial:bbox": list(grid.bounds)}
     proj = {"proj:code": "{authority}:{code}".format(**code)} if code else {"proj:wkt2": grid.crs}
@@ -105,7 +110,7 @@ def _conventions(grid: Grid, crs: CRS, **more: dict[str, Any]) -> dict[str, Any]
 
 
 def _fill_attribute(spec: OutputSpec) -> str | int:
-    """xarray masks by this, and for floats takes it only as a double in base64."""
+    """Return the `_FillValue` that xarray masks by. For floats it must be a double in base64."""
     if spec.dtype != "float32":
         return int(spec.nodata)
     return base64.b64encode(struct.pack("<d", np.float32(spec.nodata))).decode()

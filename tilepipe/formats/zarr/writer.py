@@ -1,4 +1,4 @@
-"""Sharded, multiscale Zarr v3."""
+"""Write a sharded, multiscale Zarr v3 store, and read it back."""
 
 import base64
 import json
@@ -25,8 +25,8 @@ from tilepipe.formats.writer import FileLayout, TileIndex, Tiles
 from tilepipe.io.location import Location
 from tilepipe.kernels.quantize import from_stored, to_stored
 
-_SHARD_TILES = 4  # a side
-_ABSENT = 2**64 - 1
+_SHARD_TILES = 4  # tiles along a shard's side
+_ABSENT = 2**64 - 1  # a shard index's offset and size for a missing tile
 _INDEX_SIZE = 16 * _SHARD_TILES**2 + 4
 ROOT = "zarr.json"
 _SHARD = re.compile(r"\d+/elevation/c/\d+/\d+")
@@ -34,6 +34,8 @@ _SHARD = re.compile(r"\d+/elevation/c/\d+/\d+")
 
 @dataclass(frozen=True, slots=True)
 class ZarrWriter:
+    """This `Writer` stores each level as a group, and each tile as an inner chunk of a shard."""
+
     location: Location
     pyramid: Pyramid
     spec: OutputSpec
@@ -45,7 +47,7 @@ class ZarrWriter:
         return ["zarr", self.compression, self.pyramid.depth]
 
     def check(self, pixels: int) -> None:
-        """Zarr holds any grid, in any CRS."""
+        """Accept the job, since Zarr holds any grid in any CRS."""
 
     def encode(self, tile: Heights) -> bytes:
         data = to_stored(self.spec, tile).tobytes()
@@ -89,7 +91,7 @@ class ZarrWriter:
             stamp = _stamp((self.location / ROOT).read())
             shards = (_shard_name(*shard) for shard in self._listed_shards(stamp))
             whole = all(name in files for name in chain(stamp["files"], shards))
-        except (ValueError, KeyError, TypeError, zlib.error):  # another program's, or another job's
+        except (ValueError, KeyError, TypeError, zlib.error):  # not written by this job
             return None
         return str(stamp["fingerprint"]) if whole else None
 
@@ -147,12 +149,14 @@ class ZarrWriter:
         return from_stored(stored, self.spec)
 
     def _listed_shards(self, stamp: dict[str, Any]) -> Iterator[tuple[int, int, int]]:
+        """Yield the level, row and column of each shard in the stamp's manifest."""
         for level, packed in enumerate(stamp["shards"]):
             bits = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)
             for number in np.flatnonzero(np.unpackbits(bits)).tolist():
                 yield level, *divmod(number, self._shards(level)[1])
 
     def _shards(self, level: int) -> tuple[int, int]:
+        """Return how many rows and columns of shards a level has."""
         return self.pyramid.tiles(level).coarsened(_SHARD_TILES).shape
 
 

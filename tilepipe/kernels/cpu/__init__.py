@@ -1,1 +1,1 @@
-"""The CPU back end, whose numba kernels are the twins of the OpenCL ones."""
+"""The CPU back end, whose numba kernels do the same arithmetic as the OpenCL ones."""

@@ -1,4 +1,4 @@
-"""The back end that runs anywhere, and the reference for the others."""
+"""The CPU back end, which runs anywhere and is the reference for the others."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class CpuBackend:
 
     def warp(self, launch: Launch) -> None:
         sampling, source, window, pieces, out = launch
-        # Plain tuples and numbers: numba works out their types fastest.
+        # Pass plain tuples and numbers, whose types numba infers fastest.
         common = source, window[:], int(sampling.method), np.float32(sampling.second_chance)
         for at, block, part in pieces:
             where = block[:], part[:], out

@@ -1,4 +1,4 @@
-"""The arithmetic of feathering."""
+"""Kernels for feathering, which fades a layer's edge into the layers beneath it."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,10 @@ from tilepipe.kernels.cpu.jit import kernel
 def fade(
     valid: NDArray[np.bool_], inner: tuple[int, int, int, int], across: float, down: float
 ) -> Heights:
-    """Weights over `inner`, rising smoothly from 0 at the voids to 1 a feather's width away.
+    """Return weights for the box `inner`, rising smoothly from 0 at voids to 1 far from them.
 
-    `across` and `down` are that width in pixels. Nothing beyond the array counts as void.
+    They reach 1 at the feather's width, which is `across` pixels in x and `down` pixels in y.
+    Nothing beyond the array counts as void.
     """
     left, top, right, bottom = inner
     rows, cols = valid.shape
@@ -38,7 +39,7 @@ def fade(
         line = rises[row]
         for col in range(cols):
             if line[col] + line[max(col - 1, 0)] + line[min(col + 1, cols - 1)] == 0:
-                nearest[col + reach] = 0  # amid voids, which are nearer to all else
+                nearest[col + reach] = 0  # its neighbours are void too, and nearer to other pixels
             elif line[col] < far:
                 square, into = y_squares[line[col]], nearest[col : col + sideways.size]
                 for at in range(into.size):
@@ -52,7 +53,10 @@ def fade(
 
 @kernel
 def blend_under(heights: Heights, opacity: Heights, beneath: Heights, weights: Heights) -> None:
-    """Let `beneath` have its weight of the share that `opacity` leaves. Both change in place."""
+    """Blend the layer `beneath` under `heights`, updating `heights` and `opacity` in place.
+
+    At each pixel the layer takes the fraction `weights` of the share that `opacity` leaves over.
+    """
     for row in range(heights.shape[0]):
         for col in range(heights.shape[1]):
             z, before, weight = beneath[row, col], opacity[row, col], weights[row, col]

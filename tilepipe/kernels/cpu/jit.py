@@ -1,4 +1,4 @@
-"""numba, with the settings that all CPU kernels share."""
+"""Decorators that compile with numba, with the settings that all CPU kernels share."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,5 +17,5 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """For a kernel's small helpers, which would otherwise keep its loops from vectorising."""
+    """Compile a small helper to be inlined, since a call would keep a loop from vectorising."""
     return cast(Function, _njit(function, forceinline=True))

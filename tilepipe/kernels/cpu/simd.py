@@ -1,4 +1,4 @@
-"""Short weighted sums as vector instructions, which LLVM will not find by itself.
+"""Compute short weighted sums with vector instructions, which LLVM does not do by itself.
 
 A filter has a handful of taps a row, and how many varies by pixel. Masked loads take them in one
 step and never touch memory past the last tap. LLVM lowers them for whichever CPU this is.
@@ -52,7 +52,7 @@ def _sum_lanes(builder: Any, vector: Any) -> Any:
 
 
 def _values(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
-    """Arguments, with each array as the address of its first element."""
+    """Return the arguments, with each array replaced by the address of its first element."""
     return [
         context.make_array(kind)(context, builder, value).data
         if isinstance(kind, types.Array)
@@ -63,7 +63,7 @@ def _values(context: Any, builder: Any, signature: Any, arguments: Any) -> list[
 
 @_intrinsic
 def dot(_: Any, heights: Any, start: Any, count: Any, base: Any, weights: Any, at: Any) -> Any:
-    """Σ weights[at + i] (heights[start + i] − base), over i < min(count, LANES).
+    """Return Σ weights[at + i] (heights[start + i] − base), over i < min(count, LANES).
 
     Both arrays are contiguous, and indexed as if flat.
     """
@@ -92,10 +92,10 @@ def patch_dot(
     y_at: Any,
     step: Any,
 ) -> Any:
-    """`dot` over rows that lie `stride` apart, weighted along both axes.
+    """Return the weighted sum of `dot` over `rows` rows that lie `stride` apart.
 
-    Tap i weighs weights[x_at + i step], and row j weights[y_at + j step]. All LANES of the
-    former are read, and must be finite.
+    Column i has the weight weights[x_at + i * step], and row j has weights[y_at + j * step]. All
+    LANES column weights are read, even beyond `columns`, and must be finite.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -1,7 +1,7 @@
-"""The twin of warp.cl, for CPUs: the same contract and the same arithmetic.
+"""Resample on the CPU, with the same contract and the same arithmetic as opencl/warp.cl.
 
-Each path first sums a whole row of pixels as if there were no voids, in loops that vectorise.
-NaN carries through those sums, so the pixels that need care mark themselves for `_sample`.
+Both kernels first sum a whole row of pixels as if there were no voids, in loops that vectorise. NaN
+propagates through those sums, and each pixel that comes out NaN is recomputed by `_sample`.
 
 numba notices a change only in a cached kernel's own file, so these helpers stay together.
 """
@@ -28,7 +28,7 @@ Box: TypeAlias = tuple[int, int, int, int]  # left, top, right, bottom
 ZERO, HALF, ONE, TWO, NAN = F(0), F(0.5), F(1), F(2), F("nan")
 TIE, MAX_WIDTH = F(methods.TIE), F(methods.MAX_WIDTH)
 RADII = np.array(methods.RADII, F)
-QUICK_TAPS = 4 * LANES  # a side; wider filters spend their time in `_sample` well enough
+QUICK_TAPS = 4 * LANES  # taps a side; wider filters go to `_sample`, which is fast enough
 NEAREST, BILINEAR, CUBIC, CUBICSPLINE, LANCZOS, AVERAGE, MIN, MAX = map(int, Method)
 
 
@@ -51,7 +51,7 @@ def _height_at(source: Heights, x: int, y: int) -> F:
 
 @inlined
 def _lanczos(t: F) -> F:
-    """sinc(t) sinc(t / 3) is its zeros times a smooth rest, fitted here to within 2e-6."""
+    """Return sinc(t) sinc(t / 3) to within 2e-6, as its roots times a fitted polynomial."""
     s = t * t
     rest = F(0.000418278774) + s * (F(-1.8741043e-5) + s * F(4.12440875e-7))
     rest = ONE + s * (F(-0.355464988) + s * (F(0.0588715217) + s * (F(-0.00603713763) + s * rest)))
@@ -73,14 +73,14 @@ def _weight(method: int, distance: F, radius: F) -> F:
 
 @inlined
 def _taps(offset: F, width: F, radius: F) -> tuple[int, int]:
-    """The first and the last, from the origin."""
+    """Return a filter's first and last tap, relative to the origin."""
     centre = offset - HALF + TIE
     return _floor(centre - radius * width) + 1, _floor(centre + radius * width)
 
 
 @inlined
 def _under(offset: F, width: F) -> tuple[int, int]:
-    """The first and the last pixel under a box, from the origin."""
+    """Return the first and the last pixel under a box, relative to the origin."""
     first = _floor(offset - HALF * width + TIE)
     return first, max(first, -_floor(TIE - (offset + HALF * width)) - 1)
 
@@ -115,7 +115,7 @@ def _sample_box(source: Heights, method: int, x: Place, y: Place) -> F:
 
 @kernel
 def _plain_bilinear(source: Heights, x: Place, y: Place, home: F) -> F:
-    """What stands in for a sharp filter that has lost too many taps."""
+    """Return the 2 × 2 bilinear value, which replaces cubic or lanczos beside voids."""
     left, top = _floor(x[1] - HALF), _floor(y[1] - HALF)
     total, weight = ZERO, ZERO
     for j in range(top, top + 2):
@@ -180,7 +180,7 @@ def _sample_filter(
 def _sample(
     source: Heights, method: int, second_chance: F, x: Place, y: Place, scratch: Singles
 ) -> F:
-    """One pixel, by every rule. `scratch` is as long as a row of the source."""
+    """Resample one pixel, handling voids and edges. `scratch` is as long as a source row."""
     if method >= AVERAGE:
         return _sample_box(source, method, x, y)
     home = _height_at(source, x[0] + _floor(x[1] + TIE), y[0] + _floor(y[1] + TIE))
@@ -196,6 +196,7 @@ def _sample(
 
 @inlined
 def _eased(scale: F) -> F:
+    """Return the filter width for a scale, snapping smoothly to a nearby whole number."""
     whole = F(np.rint(scale))
     rest = scale - whole
     return _clamp(whole + rest * _clamp(F(20) * abs(rest) - ONE, ZERO, ONE), ONE, MAX_WIDTH)
@@ -205,7 +206,7 @@ def _eased(scale: F) -> F:
 def _trace_row(
     origins: Ints, terms: Singles, shift: int, v: F, corner: int, axis: int, row: Row
 ) -> None:
-    """Fill one axis of `row` with positions, and its slopes across and down."""
+    """Fill one axis of `row` with source positions, and their derivatives across and down."""
     origin, offset, across, down = row[0][axis], row[1][axis], row[2][axis], row[3][axis]
     size = 1 << shift
     for cell in range(origins.shape[0]):
@@ -241,7 +242,11 @@ def _widths(method: int, across: Singles, down: Singles, widths: Singles) -> Non
 def _row_weights(
     method: int, offset: Singles, width: Singles, first: Ints, count: Ints, weights: Singles
 ) -> None:
-    """Taps along one axis, and their weights [tap, pixel] as far as there is room, adding to 1."""
+    """Fill `first`, `count` and `weights` with each pixel's filter along one axis.
+
+    `weights` is [tap, pixel], and sums to 1 for each pixel. Taps that do not fit in it are left
+    out.
+    """
     radius, pixels = RADII[method], offset.size
     for i in range(pixels):
         first[i], last = _taps(offset[i], width[i], radius)
@@ -278,6 +283,7 @@ def warp_mesh(
     part: Box,
     out: Heights,
 ) -> None:
+    """Resample `part` of `block` into `out`, at the positions of an `interface.Mesh`."""
     pixels, stride = origins.shape[1] << shift, source.shape[1]
     whole, real = np.empty((3, 2, pixels), np.int32), np.empty((4, 2, pixels), F)
     origin, first, count = whole[0], whole[1], whole[2]
@@ -327,7 +333,7 @@ def warp_mesh(
 
 @kernel
 def _sum_rows(rows: Heights, left: int, weights: Singles, sums: Singles) -> None:
-    """The weighted sum of `rows`, from column `left` on."""
+    """Fill `sums` with the weighted sum of `rows`, from column `left` on."""
     base = rows[(rows.shape[0] - 1) // 2, left : left + sums.size]
     sums[:] = ZERO
     for j in range(rows.shape[0]):
@@ -350,6 +356,7 @@ def warp_axes(
     part: Box,
     out: Heights,
 ) -> None:
+    """Resample `part` of `block` into `out`, at the positions of an `interface.Axes`."""
     wanted = slice(part[0] - block[0], part[2] - block[0])
     x_taps, x_places, x_weights = columns[0][wanted], columns[1][wanted], columns[2][wanted]
     y_taps, y_places, y_weights = rows

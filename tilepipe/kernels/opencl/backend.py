@@ -21,19 +21,23 @@ _PIECE_FIELDS = 14  # as in warp.cl
 
 
 class OpenClBackend:
+    """This back end runs on one OpenCL device. `devices.guard` wraps it in checks."""
+
     def __init__(self, device: cl.Device, lock: Lock) -> None:
-        """`lock` excludes every other user of the device. It is held for copies and kernels."""
+        """Open the device. `lock` excludes its other users, and is held for copies and kernels."""
         self.context = Context(device, lock)
         self.device = Device(self.context.name, "opencl")
         self._deflater: Deflater | None = None
         self._testing = threading.Lock()
 
     def kernels(self, method: Method) -> Kernels:
+        """Return the kernels of warp.cl, built for `method`."""
         numbers = {each.name: each.value for each in Method} | {"METHOD": method.value}
         lengths = {"RADIUS": method.radius, "TIE": TIE, "MAX_WIDTH": MAX_WIDTH}
         return self.context.kernels("warp.cl", numbers | lengths)
 
     def prepare(self, method: Method) -> None:
+        """Build the kernels for `method` and, on a GPU, self-test the DEFLATE encoder."""
         self.kernels(method)
         self._tested_deflater()
 
@@ -46,7 +50,7 @@ class OpenClBackend:
 
     def _tested_deflater(self) -> Deflater | None:
         with self._testing:
-            # A CPU does better with a library's DEFLATE than with ours.
+            # On a CPU device, a library's DEFLATE does better than deflate.cl.
             if self.context.is_gpu and not self._deflater:
                 deflater = Deflater(self.context)
                 deflater.self_test()
@@ -79,7 +83,7 @@ class OpenClBackend:
 
 
 def _tables(pieces: Sequence[Piece]) -> Iterator[tuple[str, int, NDArray[np.int32]]]:
-    """For each kernel that has work: its name, how many pieces, and their `tables`."""
+    """Yield the name, the piece count and the `tables` argument of each kernel that has work."""
     for name, kind in (("warp_mesh", Mesh), ("warp_axes", Axes)):
         chosen = [piece for piece in pieces if isinstance(piece.positions, kind)]
         if not chosen:
@@ -99,7 +103,7 @@ def _tables(pieces: Sequence[Piece]) -> Iterator[tuple[str, int, NDArray[np.int3
 
 
 def _items(positions: Mesh | Axes) -> list[NDArray[Any] | int]:
-    """The rest of a piece's fields, with each table standing for where it starts."""
+    """Return a piece's kernel-specific fields. The caller replaces each array with its offset."""
     if isinstance(positions, Mesh):
         return [positions.origins, positions.terms, positions.origins.shape[1], positions.shift]
     columns, rows = positions.columns, positions.rows

@@ -1,4 +1,4 @@
-"""An OpenCL device's context, and turns on it in which every command is checked."""
+"""Wrap an OpenCL device's context, and its command queue, in which every command is checked."""
 
 import threading
 import warnings
@@ -19,7 +19,7 @@ from tilepipe.kernels.pool import Block, Pool
 Kernels = dict[str, cl.Kernel]
 Lock = Callable[[], AbstractContextManager[None]]
 
-POISON = 2**32 - 1  # a NaN that no kernel writes, and the greatest of all words
+POISON = 2**32 - 1  # marks unwritten output: a NaN that no kernel writes, and the largest uint32
 
 # NVIDIA's build log is never empty. Tests check it for warnings about our code.
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
@@ -30,10 +30,10 @@ class DeviceError(TilepipeError):
 
 
 class Context:
-    """For all the threads of a worker."""
+    """A context holds one device's programs and buffers, and a worker's threads all share it."""
 
     def __init__(self, device: cl.Device, lock: Lock) -> None:
-        """`lock` excludes every other user of the device."""
+        """Open the device. `lock` excludes every other user of it."""
         self.device, self.name = device, device.name.strip()
         self.is_gpu = bool(device.type & cl.device_type.GPU)
         self.pool = Pool(self._pinned) if self.is_gpu else Pool()
@@ -48,7 +48,10 @@ class Context:
             self._mapping_queue = cl.CommandQueue(self.handle)
 
     def kernels(self, file: str, constants: Mapping[str, int | float]) -> Kernels:
-        """Built once. They hold their arguments, so only a turn may launch them."""
+        """Return the kernels of a .cl file by name, building it once for each set of `constants`.
+
+        A kernel object holds its arguments, so launch it only through a `LockedQueue`.
+        """
         options = [f"-D{k}={v}{'f' * isinstance(v, float)}" for k, v in constants.items()]
         key = (file, *options)
         with self._building, self._explained():
@@ -60,14 +63,14 @@ class Context:
 
     @contextmanager
     def locked_queue(self) -> Iterator["LockedQueue"]:
-        """The device, for copies and kernels. They have all completed when this ends."""
+        """Lock the device and yield its queue. Wait for every command before unlocking it."""
         with self._lock(), self._explained():
             queue = LockedQueue(self)
             yield queue
             queue.wait()
 
     def _pinned(self, size: int) -> Block:
-        """Memory that a GPU copies from eight times as fast, and with no help from the CPU."""
+        """Allocate pinned memory, which a GPU copies eight times as fast and without the CPU."""
         with self._explained():
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
             buffer = cl.Buffer(self.handle, flags, size)
@@ -79,6 +82,7 @@ class Context:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
+        """Turn pyopencl's errors into a DeviceError that names the device and a remedy."""
         try:
             yield
         except cl.Error as error:
@@ -87,25 +91,33 @@ class Context:
 
 
 class LockedQueue:
-    """Commands run in order, and none is waited for until `wait`."""
+    """This is the command queue of a device whose lock is held.
+
+    Commands run in order and asynchronously. Their results are ready only after `wait`.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context, self._queue = context, context.queue
         self._events: list[tuple[str, cl.Event]] = []
 
     def buffer(self, name: str, size: int) -> cl.Buffer:
-        """Allocating on a device is slow, so buffers are kept by name, and only grow."""
+        """Return the device buffer of this name, with at least `size` bytes.
+
+        Allocating on a device is slow, so a buffer is kept, and replaced only by a larger one.
+        """
         buffers = self._context.buffers
         if name not in buffers or buffers[name].size < size:
             buffers[name] = cl.Buffer(self._context.handle, cl.mem_flags.READ_WRITE, max(size, 4))
         return buffers[name]
 
     def filled(self, name: str, words: int, value: int) -> cl.Buffer:
+        """Return the named buffer, with its first `words` 32-bit words set to `value`."""
         buffer, pattern = self.buffer(name, 4 * words), np.array([value], np.uint32)
         self._copied(cl.enqueue_fill_buffer(self._queue, buffer, pattern, 0, 4 * words))
         return buffer
 
     def uploaded(self, name: str, array: NDArray[Any]) -> cl.Buffer:
+        """Return the named buffer, with `array` copied to its start."""
         buffer = self.buffer(name, array.nbytes)
         if array.size:
             self._copy(buffer, array)
@@ -116,7 +128,7 @@ class LockedQueue:
             self._copy(into, buffer, src_offset=offset)
 
     def download_part(self, buffer: cl.Buffer, into: Heights, part: Window) -> None:
-        """From a buffer that is laid out as `into` is."""
+        """Copy the window `part` from a buffer that has the same layout as `into`."""
         corner, pitches = (4 * part.left, part.top), into.strides[:1]
         self._copy(
             into,
@@ -131,12 +143,12 @@ class LockedQueue:
     def launch(
         self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...], *arguments: Any
     ) -> None:
-        """`items` is rounded up to whole groups. Get `group` from `fitted`."""
+        """Enqueue a kernel over `items`, rounded up to whole groups. Get `group` from `fitted`."""
         whole = tuple(count + -count % size for count, size in zip(items, group, strict=True))
         self._events.append(("kernels", kernel(self._queue, whole, group, *arguments)))
 
     def fitted(self, kernel: cl.Kernel, *group: int) -> tuple[int, ...]:
-        """A work-group's shape, in powers of two, shrunk to what the device allows."""
+        """Return the work-group shape `group`, shrunk to powers of two that the device allows."""
         device = self._context.device
         room = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
         sizes = []
@@ -146,6 +158,7 @@ class LockedQueue:
         return tuple(sizes)
 
     def wait(self) -> None:
+        """Wait for all commands and record their times. Raise if one did not complete."""
         self._queue.finish()
         events, self._events = self._events, []
         for kind, event in events:

@@ -1,11 +1,11 @@
 /* Encode tiles of heights as a COG stores them: TIFF predictor 3, then a zlib stream (RFC 1950 and
- * 1951), between the stream's size and its last four bytes again. OpenCL C 1.2.
+ * 1951), after a leader (its size) and before a trailer (its last four bytes). OpenCL C 1.2.
  *
- * Predicted terrain has few repeats but runs of one byte, so a stream is one dynamic Huffman block
- * of literals and matches at distance 1. A strip, one byte plane of one row, is tokenised alone:
- * that is what makes it parallel. Three kernels walk the strips, to count, measure and write.
+ * Predicted terrain repeats little except in runs of one byte, so a stream is one dynamic Huffman
+ * block of literals and matches at distance 1. A strip is one byte plane of one row. Strips are
+ * tokenised independently and in parallel, by three kernels: to count, to measure and to write.
  *
- * Built with SIDE, a tile's pixels a side.
+ * Built with SIDE set to a tile's width and height in pixels.
  *
  * heights  the levels that tiles are cut from, end to end; NaN is void, as is all beyond a level
  * tiles    int [tile][TILE_FIELDS]
@@ -15,12 +15,12 @@
  * out      the framed tiles end to end, zeroed; nothing is written past `capacity` words
  * Launch   in this file's order; `*_strips` over exactly (STRIPS, tiles), the others over
  *          (one work-group, tiles); a work-group is a power of two, and never spans tiles
- * Twin     pixels.predict_floats, then any zlib
+ * On a CPU pixels.predict_floats, then any zlib
  */
 
 enum { STRIPS = 4 * SIDE, END = 256, SYMBOLS = 286, LONGEST_CODE = 15, LONGEST_RUN = 258 };
 enum { ADLER_MODULUS = 65521, LARGEST_GROUP = 64 };
-/* Size, zlib's header, the block's, 19 lengths of 3 bits, then all code lengths in 4 bits each. */
+/* This sums the leader, the zlib and block headers, 19 3-bit lengths and the 4-bit code lengths. */
 enum { HEADER_BITS = 32 + 16 + 17 + 19 * 3 + (SYMBOLS + 2) * 4 };
 
 enum { BASE, WIDTH, HEIGHT, LEFT, TOP, TILE_FIELDS };
@@ -31,10 +31,10 @@ enum { BITS, SUM, RUNNING_SUM, STRIP_FIELDS };
 /* ---- Reading a strip as tokens ---- */
 
 typedef struct {
-    __global const float *row; /* of the array */
-    int left, width;           /* of the tile in it, and of it; no width if the row is outside */
+    __global const float *row; /* the strip's row in its level */
+    int left, width;           /* the tile's first column; the level's width, or 0 outside it */
     uint nodata;
-    int shift, run;            /* of the byte plane; repeats that have no token yet */
+    int shift, run;            /* the byte plane's bit shift; repeats that have no token yet */
     uint before, previous;     /* the last raw byte, and the last predicted one */
     uint sum, running_sum;     /* for Adler-32 */
     bool valid;
@@ -45,10 +45,10 @@ typedef struct {
     uint extra; /* with the distance's code, a single 0, on top */
 } Token;
 
-/* What one more byte gives: the run that it ends, then itself unless it is a repeat. */
+/* Each byte yields the run that it ends, if any, and then its literal unless it is a repeat. */
 typedef struct {
     Token run;
-    int times; /* a run that is too short for a match is its literal again */
+    int times; /* how often to write `run`, which is a literal if too short for a match */
     uint literal;
 } Tokens;
 
@@ -93,7 +93,7 @@ static Token run_token(int length)
     return token;
 }
 
-/* Call it for every pixel, and once more. All strips then keep in step, which a GPU needs. */
+/* Tokenise one byte. Call it SIDE + 1 times, so that all strips run in lockstep on a GPU. */
 static Tokens advance(Strip *strip, int pixel)
 {
     uint byte = NO_BYTE;
@@ -161,8 +161,8 @@ static uint reversed(uint bits, uint length)
     return result;
 }
 
-/* Huffman's tree over `leaves` rising weights, by two queues. Leaves each node's depth in `links`,
- * and returns the greatest. */
+/* Build a Huffman tree over `leaves` ascending weights, by the two-queue method. Store each node's
+ * depth in `links`, and return the greatest. */
 static uint grow_tree(__local uint *weights, __local uint *links, int leaves)
 {
     const int root = 2 * leaves - 2;
@@ -217,7 +217,7 @@ __kernel void make_codes(__global uint *tables)
             weights[rank - unused] = max(counts[order[rank]], least);
     } while (grow_tree(weights, links, SYMBOLS - unused) > LONGEST_CODE);
 
-    /* Canonical codes. `counts` now holds lengths, and `weights` the next code of each length. */
+    /* Assign canonical codes, reusing `counts` for lengths and `weights` for the next codes. */
     for (int length = 0; length <= LONGEST_CODE; length++)
         weights[length] = 0u;
     for (int rank = unused; rank < SYMBOLS; rank++) {
@@ -236,7 +236,7 @@ __kernel void make_codes(__global uint *tables)
     }
 }
 
-/* ---- Sizes and places ---- */
+/* ---- Sizes and offsets ---- */
 
 __kernel void measure_strips(__global const float *heights, __global const int *tiles, uint nodata,
                              __global uint *tables, __global uint *strips)
@@ -256,12 +256,12 @@ __kernel void measure_strips(__global const float *heights, __global const int *
     record[RUNNING_SUM] = strip.running_sum;
 }
 
-/* Some strips' bits, and their part in Adler-32. */
+/* A Stretch holds the bit count and the partial Adler-32 sums of consecutive strips. */
 typedef struct {
     uint bits, sum, running_sum;
 } Stretch;
 
-/* `before`, followed by `after`, which is of so many bytes. */
+/* Return the totals of `before` followed by `after`, which covers `bytes` uncompressed bytes. */
 static Stretch joined(Stretch before, Stretch after, uint bytes)
 {
     const uint carried = bytes % ADLER_MODULUS * before.sum % ADLER_MODULUS;
@@ -270,7 +270,7 @@ static Stretch joined(Stretch before, Stretch after, uint bytes)
     return both;
 }
 
-/* Turns each strip's BITS into where it starts in its tile. */
+/* Replace each strip's BITS with its bit offset in its tile, and find the size and the Adler-32. */
 __kernel void lay_out(__global uint *tables, __global uint *strips, __global uint *sizes)
 {
     __local uint bits[LARGEST_GROUP], sums[LARGEST_GROUP], running_sums[LARGEST_GROUP];
@@ -322,7 +322,7 @@ static Pen pen_at(__global uint *out, uint capacity, uint tile_start, uint bit)
     return pen;
 }
 
-/* Neighbouring strips share a word, hence the atomic. */
+/* The write is atomic because neighbouring strips can share a word. */
 static void flush(Pen *pen)
 {
     const uint word = convert_uint(pen->bits & 0xFFFFFFFFul);

@@ -1,4 +1,7 @@
-"""The host side of halve.cl and deflate.cl: heights go up, and only encoded tiles come back."""
+"""Make overviews and encode COG tiles on a GPU, as the host side of halve.cl and deflate.cl.
+
+Heights are uploaded, and only the encoded tiles and the coarsest level are downloaded.
+"""
 
 import itertools
 import struct
@@ -22,6 +25,8 @@ _CHECKED_SIDE = 32  # pixels a side
 
 
 class Deflater:
+    """A deflater encodes tiles of `side` pixels a side, and checks a sample against the CPU."""
+
     def __init__(self, context: Context, side: int = 512) -> None:
         self.side = side
         self._context = context
@@ -33,11 +38,12 @@ class Deflater:
         return halving | self._context.kernels("deflate.cl", {"SIDE": self.side})
 
     def encode(self, levels: Levels, nodata: float) -> Encoded:
+        """Encode every tile of `levels`. Raise DeviceError if a check finds a wrong result."""
         encoded, present = self._run(levels, nodata), []
         if encoded.coarsest.view(np.uint32).max() == POISON:
             raise self._fault("a kernel left an overview unwritten")
         for place, data in zip(levels.squares(self.side), encoded.tiles, strict=True):
-            if data is None:  # a hole in the output is the one fault that no reader would notice
+            if data is None:  # always checked, since a reader would take a lost tile for a void
                 if not np.isnan(np.fmax.reduce(levels.beneath(*place).heights, axis=None)):
                     self._check_tile(levels, *place, None, nodata)
             elif data[:4] != struct.pack("<I", len(data) - 8) or data[-8:-4] != data[-4:]:
@@ -54,11 +60,11 @@ class Deflater:
         return encoded
 
     def self_test(self) -> None:
-        """Runs, noise, voids and edges, against the CPU."""
+        """Encode runs, noise, voids and edges, and raise DeviceError if the CPU disagrees."""
         side = self.side
         heights = np.random.default_rng(0).normal(500, 100, (side // 2, side)).astype(np.float32)
         heights[::3], heights[::5, 9:], heights[1::4, 2::3] = 12.5, np.nan, np.nan
-        heights[:, -3:] = np.nan  # all that reaches a second tile
+        heights[:, -3:] = np.nan  # so the second tile is wholly void
         levels = Levels(heights, Window(0, 0, side, side // 2).moved(3, 1), 2)
         encoded = self._run(levels, -9999)
         for place, data in zip(levels.squares(side), encoded.tiles, strict=True):
@@ -158,6 +164,7 @@ def _halve(
 
 
 def _on_the_cpu(levels: Levels, level: int, part: Window, nodata: float) -> tuple[Heights, Window]:
+    """Compute `part` of a level on the CPU, and return its heights and their window."""
     beneath = levels.beneath(level, part)
     *_, heights = beneath.arrays(partial(clear_of, nodata))
     return heights, beneath.at(level)

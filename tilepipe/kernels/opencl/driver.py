@@ -1,6 +1,6 @@
-"""The two slow calls that wake a driver, through ctypes.
+"""Make the two slow calls that initialise an OpenCL driver, through ctypes.
 
-pyopencl would hold the GIL for their half second, in which a worker has its imports to do.
+pyopencl would hold the GIL for the half second that they take, and block the worker's imports.
 """
 
 from ctypes import CDLL, byref, c_int, c_uint, c_void_p

@@ -2,20 +2,20 @@
  *
  * A level is made here or on a CPU depending on the chunk size, so every bit must agree.
  *
- * levels     the levels' pixels, end to end; NaN is void, and the one being made holds poison
+ * levels     the levels' pixels, end to end; NaN is void, and unwritten pixels hold POISON
  * fine       (start in `levels`, width, height) of the level to halve
  * corner     the fine pixel at which the first 2 x 2 starts: 0 or -1 on each axis
  * coarse     (start, width, height) of the level to make
  * clearance  heights between these two would be taken for nodata, and become the first
  * Launch     global >= (coarse width, coarse height); surplus items return
- * Twin       pixels.halve, then pixels.clear_of
+ * On a CPU   pixels.halve, then pixels.clear_of
  */
 
 #pragma OPENCL FP_CONTRACT OFF
 
 #define POISON 0xFFFFFFFFu
 
-/* Rounded correctly, which OpenCL's own division need not be. */
+/* Return sum / 3 correctly rounded, which OpenCL's own division does not guarantee. */
 static float third(float sum)
 {
     const float guess = sum * 0.333333343f;

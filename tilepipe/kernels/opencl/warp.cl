@@ -9,10 +9,10 @@
  * out     float [rows][stride]; each piece's pixels are all written, and no others
  * Launch  global >= (widest piece, tallest piece), and exactly the pieces in the third
  *         dimension; surplus items return
- * Twin    ../cpu/warp.py
+ * On CPU  ../cpu/warp.py does the same arithmetic
  */
 
-/* A piece: it lies at LEFT, TOP in `out`, and at COLUMN, ROW in the block that its tables describe. */
+/* A piece lies at LEFT, TOP in `out`, and at COLUMN, ROW in the block its tables describe. */
 enum {
     LEFT, TOP, WIDTH, HEIGHT, COLUMN, ROW,
     /* warp_mesh */
@@ -22,7 +22,7 @@ enum {
     PIECE_FIELDS
 };
 
-/* Where one output pixel falls along one axis of the source. */
+/* A Place says where one output pixel falls along one axis of the source. */
 typedef struct {
     int origin;   /* in the window */
     float offset; /* from the origin, 0 to 1 */
@@ -42,8 +42,8 @@ static float height_at(Source source, int x, int y)
 
 static int floor_int(float x) { return convert_int(floor(x)); }
 
-/* The taps from `first` to `last` that lie inside a source of this size. Clamping them as offsets,
- * with max(first, -origin), read outside the source on NVIDIA's Hopper GPUs (driver 580). */
+/* Clip the taps from `first` to `last` to a source of this size. Clamping them as offsets instead,
+ * with max(first, -origin), reads outside the source on NVIDIA's Hopper GPUs (driver 580). */
 static int2 taps_inside(Place p, int first, int last, int size)
 {
     return (int2)(clamp(p.origin + first, 0, size), clamp(p.origin + last, -1, size - 1));
@@ -91,7 +91,7 @@ static float sample(Source source, Place x, Place y, float second_chance)
 
 #else
 
-/* sinc(t) sinc(t / 3) is its zeros times a smooth rest, fitted here to within 2e-6. */
+/* Return sinc(t) sinc(t / 3) to within 2e-6, as its roots times a fitted polynomial. */
 static float lanczos(float t)
 {
     const float s = t * t;
@@ -125,7 +125,7 @@ static float whole_weight(Place p)
     return sum;
 }
 
-/* What stands in for a sharp filter that has lost too many taps. */
+/* Return the 2 x 2 bilinear value, which replaces cubic or lanczos beside voids. */
 static float plain_bilinear(Source source, Place x, Place y, float home)
 {
     const int left = floor_int(x.offset - 0.5f), top = floor_int(y.offset - 0.5f);
@@ -156,7 +156,7 @@ static float sample(Source source, Place x, Place y, float second_chance)
     if (isnan(home))
         home = home_height(source, x, y, second_chance);
     if (isnan(home))
-        return NAN; /* not the source's own, whose bits might be the host's poison */
+        return NAN; /* not the source's NaN, whose bits might equal the host's POISON */
     if (METHOD == NEAREST)
         return home;
 
@@ -198,14 +198,14 @@ static float sample(Source source, Place x, Place y, float second_chance)
 
 #endif
 
-/* A scale, eased to a nearby whole number. */
+/* Return the filter width for a scale, snapping smoothly to a nearby whole number. */
 static float2 eased(float2 scale)
 {
     const float2 whole = rint(scale), rest = scale - whole;
     return clamp(whole + rest * clamp(20.0f * fabs(rest) - 1.0f, 0.0f, 1.0f), 1.0f, MAX_WIDTH);
 }
 
-/* Widths in x and y, from how far the source position moves in one step across and one down. */
+/* Return the widths in x and y, given how far the source position moves per column and per row. */
 static float2 widths(float2 across, float2 down)
 {
     if (METHOD >= AVERAGE)
@@ -255,7 +255,7 @@ __kernel void warp_mesh(__global const float *heights, int4 window, float second
     out[(piece[TOP] + j) * stride + piece[LEFT] + i] = sample(source, x, y, second_chance);
 }
 
-/* The weighted sum from ready weights; NaN if any tap is void. Taps are (first, count). */
+/* Sum with precomputed weights, giving NaN if any tap is void. Taps are (first, count). */
 static float convolve(Source source, int2 x_taps, __global const float *x_weights,
                       int2 y_taps, __global const float *y_weights)
 {
