@@ -26,7 +26,7 @@ class BackendPool:
         self.watchdog = watchdog or HangWatchdog()
         self.faults: dict[str, Fault] = {}  # by `DeviceId.key`
         self._lock = threading.RLock()
-        self._seats = ExitStack()
+        self._reservations = ExitStack()
         self._found: dict[DeviceChoice, list[FoundDevice]] = {}
         self._opened: dict[str, GuardedBackend] = {}
 
@@ -55,7 +55,7 @@ class BackendPool:
         """
         while choice != "cpu" and (devices := self.devices(choice)):
             with suppress(DeviceFailed):
-                guarded = self._seated(devices)
+                guarded = self._open_one_of(devices)
                 guarded.prepare(method)
                 return guarded
         if choice == "gpu" or (choice == "opencl" and self._found.get(choice) == []):
@@ -76,15 +76,15 @@ class BackendPool:
     def close(self) -> None:
         """Drop the open back ends, and release this worker's device reservations."""
         self._opened.clear()
-        self._seats.close()
+        self._reservations.close()
 
-    def _seated(self, devices: list[FoundDevice]) -> GuardedBackend:
+    def _open_one_of(self, devices: list[FoundDevice]) -> GuardedBackend:
         """Return the open back end of one of `devices`, reserving and opening one if need be."""
         from tilepipe.devices.guard import GuardedBackend
 
         identities = [device.identity for device in devices]
         with self._lock:
             if not self._opened.keys() & identities:
-                device = devices[reserve_device(identities, self._seats)]
+                device = devices[reserve_device(identities, self._reservations)]
                 self._opened[device.identity] = GuardedBackend(device, self.watchdog, self.faults)
             return next(self._opened[each] for each in identities if each in self._opened)

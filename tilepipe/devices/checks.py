@@ -7,14 +7,14 @@ import numpy as np
 
 from tilepipe.core.grid import Floats, Window, void
 from tilepipe.core.methods import Method
-from tilepipe.devices.reference import Places, places, resample
+from tilepipe.devices.reference import Footprints, places, resample
 from tilepipe.kernels.interface import Axes, Axis, Backend, Launch, Mesh, Piece, Sampling
 
 _SPOT_PIECES, _SPOT_PIXELS = 2, 32  # pieces sampled per launch, and pixels per piece
 _SPOT_TAPS = 1 << 14  # taps per check, so a wide filter gets fewer pixels
-_CLOSER_LOOK = 32  # how many times larger the sample is once a pixel is wrong
+_RECHECK_FACTOR = 32  # how many times larger the sample is once a pixel is wrong
 _NUDGE = 0.0002  # source pixels: more than float32 can move a position, and less than a tie's ε
-_SCENE = 16  # pixels along each side of the self-test's blocks
+_BLOCK = 16  # pixels along each side of the self-test's blocks
 _SCALES = 0.83, 2.4  # source pixels per target pixel: one plain filter, one widened
 
 
@@ -26,14 +26,14 @@ def self_test(backend: Backend, method: Method) -> str | None:
     window, random = Window(1000, 2000, 1037, 2041), np.random.default_rng(0)
     source = random.uniform(100, 900, window.shape).astype(np.float32)
     source[9:12, 7:13] = source[20, 25] = np.nan
-    scenes: list[Mesh | Axes] = [_turned(window, scale) for scale in _SCALES]
-    scenes += [_straight(method, window, scale) for scale in _SCALES]
-    blocks = Window(0, 0, 2 * _SCENE, 2 * _SCENE).squares(_SCENE)
+    scenes: list[Mesh | Axes] = [_rotated_mesh(window, scale) for scale in _SCALES]
+    scenes += [_separable_axes(method, window, scale) for scale in _SCALES]
+    blocks = Window(0, 0, 2 * _BLOCK, 2 * _BLOCK).squares(_BLOCK)
     pieces = [Piece(at, block, block) for at, block in zip(scenes, blocks, strict=True)]
-    launch = Launch(Sampling(method), source, window, pieces, void((2 * _SCENE, 2 * _SCENE)))
+    launch = Launch(Sampling(method), source, window, pieces, void((2 * _BLOCK, 2 * _BLOCK)))
     backend.warp(launch)
-    misses, count = _misses(launch, pieces, _CLOSER_LOOK, random)
-    return _verdict(misses, count, 0)
+    misses, count = _misses(launch, pieces, _RECHECK_FACTOR, random)
+    return _describe_misses(misses, count, 0)
 
 
 def spot_check(launch: Launch, seed: int) -> str | None:
@@ -46,46 +46,46 @@ def spot_check(launch: Launch, seed: int) -> str | None:
     if not _misses(launch, pieces, 1, random)[0]:
         return None
     # A false alarm would throw hours of work away, so allow the share of pixels that may be ties.
-    misses, count = _misses(launch, pieces, _CLOSER_LOOK, random)
-    return _verdict(misses, count, launch.sampling.method.tie_share * count + 1)
+    misses, count = _misses(launch, pieces, _RECHECK_FACTOR, random)
+    return _describe_misses(misses, count, launch.sampling.method.tie_share * count + 1)
 
 
-def _verdict(misses: list[tuple[float, float]], count: int, allowed: float) -> str | None:
+def _describe_misses(misses: list[tuple[float, float]], count: int, allowed: float) -> str | None:
     if len(misses) <= allowed:
         return None
-    given, right = misses[0]
-    return f"{len(misses)} of {count} pixels are wrong, such as {given:.7g} for {right:.7g}"
+    actual, expected = misses[0]
+    return f"{len(misses)} of {count} pixels are wrong, such as {actual:.7g} for {expected:.7g}"
 
 
 def _misses(
     launch: Launch, pieces: Sequence[Piece], effort: int, random: np.random.Generator
 ) -> tuple[list[tuple[float, float]], int]:
     """Return (actual, expected) for each sampled pixel that is wrong, and the sample's size."""
-    at, given = _sample(launch, pieces, effort, random)
-    if not (count := given.size):
+    at, actual = _sample(launch, pieces, effort, random)
+    if not (count := actual.size):
         return [], 0
     # Ties can fall either way, so a pixel passes if a slightly shifted position gives its height.
     for x, y in [(0, 0), *product((-_NUDGE, _NUDGE), repeat=2)]:
         nudged = at + np.array([[x, y], [0, 0]])[..., None]
-        right, relief = resample(launch.sampling, launch.source, nudged)
-        allowed = 0.002 * relief + 1e-6 * np.abs(right) + 0.0001
-        wrong = ~((np.abs(given - right) <= allowed) | (np.isnan(given) & np.isnan(right)))
+        expected, relief = resample(launch.sampling, launch.source, nudged)
+        allowed = 0.002 * relief + 1e-6 * np.abs(expected) + 0.0001
+        wrong = ~((np.abs(actual - expected) <= allowed) | (np.isnan(actual) & np.isnan(expected)))
         if not wrong.any():
             return [], count
-        at, given, right = at[..., wrong], given[wrong], right[wrong]
-    return list(zip(given.tolist(), right.tolist(), strict=True)), count
+        at, actual, expected = at[..., wrong], actual[wrong], expected[wrong]
+    return list(zip(actual.tolist(), expected.tolist(), strict=True)), count
 
 
 def _sample(
     launch: Launch, pieces: Sequence[Piece], effort: int, random: np.random.Generator
-) -> tuple[Places, Floats]:
+) -> tuple[Footprints, Floats]:
     """Choose random pixels, and return their source positions and the heights they were given."""
-    method, found, given = launch.sampling.method, [], []
+    method, found, actual = launch.sampling.method, [], []
     for positions, block, part in pieces:
         chosen = random.choice(part.pixels, min(_SPOT_PIXELS * effort, part.pixels), replace=False)
         rows, cols = chosen // part.width + part.top, chosen % part.width + part.left
         found.append(places(method, positions, cols - block.left, rows - block.top))
-        given.append(launch.out[rows, cols])
+        actual.append(launch.out[rows, cols])
     at = np.concatenate(found, axis=-1)
     at[0] -= [[launch.window.left], [launch.window.top]]
     # Keep the pixels with the narrowest filters, until the budget of taps is spent.
@@ -93,11 +93,11 @@ def _sample(
     order = np.argsort(sides)
     budget = max(_SPOT_TAPS, launch.source.size // 256) * effort
     kept = order[sides[order] ** 2 * np.arange(1, order.size + 1) <= budget]
-    return at[..., kept], np.concatenate(given)[kept].astype(float)
+    return at[..., kept], np.concatenate(actual)[kept].astype(float)
 
 
-def _turned(window: Window, scale: float) -> Mesh:
-    step, cos, sin = _SCENE // 2, 0.96 * scale, 0.28 * scale
+def _rotated_mesh(window: Window, scale: float) -> Mesh:
+    step, cos, sin = _BLOCK // 2, 0.96 * scale, 0.28 * scale
     v, u = np.mgrid[:2, :2] * step
     corners = np.stack([window.left + 3.3 + cos * u - sin * v, window.top + sin * u + cos * v], -1)
     terms = np.empty((2, 2, 2, 4), np.float32)
@@ -105,7 +105,7 @@ def _turned(window: Window, scale: float) -> Mesh:
     return Mesh(step.bit_length() - 1, (corners // 1).astype(np.int32), terms)
 
 
-def _straight(method: Method, window: Window, scale: float) -> Axes:
-    centres = np.array([[window.left - 0.63], [window.top + 4.17]]) + scale * np.arange(_SCENE)
+def _separable_axes(method: Method, window: Window, scale: float) -> Axes:
+    centres = np.array([[window.left - 0.63], [window.top + 4.17]]) + scale * np.arange(_BLOCK)
     widths = np.full_like(centres, scale if method.is_box else max(scale, 1))
     return Axes(*(Axis.of(method, *side) for side in zip(centres, widths, strict=True)))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import pyopencl as cl
 
 _GPU_NODES = ("nvidia[0-9]*", "dri/renderD*", "kfd", "dxg")
-_DRIVERS = "OCL_ICD_FILENAMES"
+_ICD_VAR = "OCL_ICD_FILENAMES"
 _NVIDIA_DRIVER = "libnvidia-opencl.so.1"  # it honours CUDA_VISIBLE_DEVICES itself
 
 
@@ -34,7 +34,7 @@ def might_have_device(choice: DeviceChoice) -> bool:
     if choice != "auto":
         return choice != "cpu"
     nodes = (node for pattern in _GPU_NODES for node in Path("/dev").glob(pattern))
-    return sys.platform != "linux" or any(nodes) or _DRIVERS in os.environ
+    return sys.platform != "linux" or any(nodes) or _ICD_VAR in os.environ
 
 
 def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
@@ -46,11 +46,11 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
     from tilepipe.kernels.opencl.driver import platforms
 
     found: dict[str, FoundDevice] = {}
-    with _loader_set(), suppress(cl.LogicError):  # raised when there is no platform
+    with _loader_environment(), suppress(cl.LogicError):  # raised when there is no platform
         for platform in platforms():
             with suppress(cl.Error):  # a driver without its hardware
                 for number, device in enumerate(platform.get_devices()):
-                    identity = _address(device) or f"{platform.name} {number}"
+                    identity = _pci_address(device) or f"{platform.name} {number}"
                     is_gpu = bool(device.type & cl.device_type.GPU)
                     device_id = DeviceId.here(device.name.strip(), identity)
                     found.setdefault(identity, FoundDevice(device, identity, is_gpu, device_id))
@@ -60,15 +60,15 @@ def find_devices(choice: DeviceChoice) -> list[FoundDevice]:
 
 def loader_settings() -> dict[str, str]:
     """Return the environment variables that OpenCL's ICD loader needs. It reads them only once."""
-    if _DRIVERS in os.environ:
-        return {} if os.environ[_DRIVERS] else {_DRIVERS: os.devnull}  # it can crash on ""
+    if _ICD_VAR in os.environ:
+        return {} if os.environ[_ICD_VAR] else {_ICD_VAR: os.devnull}  # it can crash on ""
     # Cloud hosts and containers often have NVIDIA's driver, but no .icd file that names it.
     vendors = Path(os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors")
-    return {} if any(vendors.glob("*nvidia*.icd")) else {_DRIVERS: _NVIDIA_DRIVER}
+    return {} if any(vendors.glob("*nvidia*.icd")) else {_ICD_VAR: _NVIDIA_DRIVER}
 
 
 @contextmanager
-def _loader_set() -> Iterator[None]:
+def _loader_environment() -> Iterator[None]:
     """Apply `loader_settings` temporarily, in case this process was started without them."""
     added = (settings := loader_settings()).keys() - os.environ.keys()
     os.environ.update(settings)
@@ -79,7 +79,7 @@ def _loader_set() -> Iterator[None]:
             del os.environ[name]
 
 
-def _address(device: cl.Device) -> str | None:
+def _pci_address(device: cl.Device) -> str | None:
     """Return the device's PCI address, if known. It identifies a GPU that two platforms list."""
     if "cl_nv_device_attribute_query" in device.extensions:
         return f"pci {device.pci_domain_id_nv}:{device.pci_bus_id_nv}:{device.pci_slot_id_nv}"

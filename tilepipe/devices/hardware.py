@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class _Maker(NamedTuple):
+class _Vendor(NamedTuple):
     name: str
     drivers: tuple[str, ...]  # Linux kernel modules
     nodes: str  # a glob of device files below /dev
-    in_containers: str
+    docker_flags: str
     runtime: str
-    masks: tuple[str, ...] = ()  # environment variables that hide devices
+    hiding_vars: tuple[str, ...] = ()  # environment variables that hide devices
 
 
-_MAKERS = {
-    "0x10de": _Maker(
+_VENDORS = {
+    "0x10de": _Vendor(
         "NVIDIA",
         ("nvidia",),
         "nvidia[0-9]*",
@@ -25,7 +25,7 @@ _MAKERS = {
         "a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility",
         ("CUDA_VISIBLE_DEVICES",),
     ),
-    "0x1002": _Maker(
+    "0x1002": _Vendor(
         "AMD",
         ("amdgpu",),
         "kfd",
@@ -33,7 +33,7 @@ _MAKERS = {
         "ROCm's OpenCL runtime (rocm-opencl-icd on Debian and Ubuntu)",
         ("ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"),
     ),
-    "0x8086": _Maker(
+    "0x8086": _Vendor(
         "Intel",
         ("i915", "xe"),
         "dri/renderD*",
@@ -47,31 +47,31 @@ def unusable_gpus(
     drivers_in_use: str, root: Path = Path("/"), environment: Mapping[str, str] = os.environ
 ) -> list[str]:
     """Return advice for each vendor that has a GPU here but is not named in `drivers_in_use`."""
-    bound: dict[_Maker, set[str]] = {}
+    bound: dict[_Vendor, set[str]] = {}
     for card in sorted(root.glob("sys/bus/pci/devices/*")):
-        maker = _MAKERS.get((card / "vendor").read_text().strip())
+        vendor = _VENDORS.get((card / "vendor").read_text().strip())
         # These PCI classes are display controllers and processing accelerators.
-        if maker and (card / "class").read_text().startswith(("0x03", "0x12")):
-            bound.setdefault(maker, set()).add((card / "driver").resolve().name)
+        if vendor and (card / "class").read_text().startswith(("0x03", "0x12")):
+            bound.setdefault(vendor, set()).add((card / "driver").resolve().name)
     # Some sandboxes show no PCI bus.
-    if any(root.glob(f"dev/{(nvidia := _MAKERS['0x10de']).nodes}")):
+    if any(root.glob(f"dev/{(nvidia := _VENDORS['0x10de']).nodes}")):
         bound.setdefault(nvidia, set()).update(nvidia.drivers)
     return [
-        f"An {maker.name} GPU is here, but {_obstacle(maker, drivers, root, environment)}"
-        for maker, drivers in bound.items()
-        if maker.name.lower() not in drivers_in_use.lower()
+        f"An {vendor.name} GPU is here, but {_problem(vendor, drivers, root, environment)}"
+        for vendor, drivers in bound.items()
+        if vendor.name.lower() not in drivers_in_use.lower()
     ]
 
 
-def _obstacle(maker: _Maker, drivers: set[str], root: Path, environment: Mapping[str, str]) -> str:
-    if not drivers.intersection(maker.drivers):
+def _problem(vendor: _Vendor, drivers: set[str], root: Path, environment: Mapping[str, str]) -> str:
+    if not drivers.intersection(vendor.drivers):
         return (
-            f"the kernel's `{maker.drivers[0]}` driver does not have it. Install it, and restart."
+            f"the kernel's `{vendor.drivers[0]}` driver does not have it. Install it, and restart."
         )
-    if not (nodes := sorted(root.glob(f"dev/{maker.nodes}"))):
-        return f"/dev/{maker.nodes} is missing. Start a container with `{maker.in_containers}`."
+    if not (nodes := sorted(root.glob(f"dev/{vendor.nodes}"))):
+        return f"/dev/{vendor.nodes} is missing. Start a container with `{vendor.docker_flags}`."
     if not any(os.access(node, os.R_OK | os.W_OK) for node in nodes):
         return f"you may not open {nodes[0]}. Join the group that owns it, and log in again."
-    if mask := next((name for name in maker.masks if name in environment), None):
-        return f"{mask}={environment[mask]!r} may hide it. Unset that."
-    return f"OpenCL does not list it. Install {maker.runtime}."
+    if var := next((name for name in vendor.hiding_vars if name in environment), None):
+        return f"{var}={environment[var]!r} may hide it. Unset that."
+    return f"OpenCL does not list it. Install {vendor.runtime}."

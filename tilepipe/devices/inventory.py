@@ -20,29 +20,29 @@ def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:
     """
     number, count = 0, 1
     while number < count:
-        facts = _trial(str(number), seconds)
+        facts = _run_trial(str(number), seconds)
         count = facts.pop("count", 0)
         if facts:
             yield _UNKNOWN | facts
         number += 1
-    yield _UNKNOWN | {"name": "CPU", "kind": "cpu"} | _trial("cpu", None)
+    yield _UNKNOWN | {"name": "CPU", "kind": "cpu"} | _run_trial("cpu", None)
 
 
-def _trial(which: str, seconds: float | None) -> dict[str, Any]:
+def _run_trial(which: str, seconds: float | None) -> dict[str, Any]:
     """Run `trial.py` in a child process, and return what it reported and any hang or crash."""
-    words = [sys.executable, "-P", "-m", "tilepipe.devices.trial", which]
+    command = [sys.executable, "-P", "-m", "tilepipe.devices.trial", which]
     environment = child_environment()
     facts: dict[str, Any] = {}
     try:
-        ended = subprocess.run(words, capture_output=True, timeout=seconds, env=environment)
+        result = subprocess.run(command, capture_output=True, timeout=seconds, env=environment)
     except subprocess.TimeoutExpired as error:
-        told, facts["fault"] = error.stdout or b"", f"it gave no answer in {seconds:g} s."
+        output, facts["fault"] = error.stdout or b"", f"it gave no answer in {seconds:g} s."
     else:
-        told, code = ended.stdout, ended.returncode
+        output, code = result.stdout, result.returncode
         if code:
-            last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            cause = signal.strsignal(-code) if code < 0 else last_words or f"exit code {code}"
+            last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            cause = signal.strsignal(-code) if code < 0 else last_line or f"exit code {code}"
             facts["fault"] = f"it crashed ({cause})."
-    for line in told.splitlines():
+    for line in output.splitlines():
         facts |= json.loads(line)
     return facts

@@ -27,11 +27,11 @@ def reserve_device(identities: Sequence[str], until: ExitStack) -> int:
 
     The reservation is released when `until` closes.
     """
-    for seat in itertools.count():
+    for slot in itertools.count():
         for index, identity in enumerate(identities):
             with suppress(locket.LockError):
-                seat_file = _lock_file(identity, f"seat{seat}")
-                until.enter_context(locket.lock_file(seat_file, timeout=0))
+                slot_file = _lock_file(identity, f"seat{slot}")
+                until.enter_context(locket.lock_file(slot_file, timeout=0))
                 return index
     raise AssertionError("seats are unlimited")
 

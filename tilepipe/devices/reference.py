@@ -10,12 +10,12 @@ from tilepipe.core.grid import Floats, Heights
 from tilepipe.core.methods import TIE, Method, filter_widths, taps, widening
 from tilepipe.kernels.interface import Axes, Mesh, Sampling
 
-Places = Floats  # [centre | width, x | y, pixel], in source pixels
+Footprints = Floats  # [centre | width, x | y, pixel], in source pixels
 
 
 def places(
     method: Method, positions: Mesh | Axes, cols: NDArray[np.int64], rows: NDArray[np.int64]
-) -> Places:
+) -> Footprints:
     """Return the source position and the filter width of each of these pixels of a block."""
     if isinstance(positions, Axes):
         sides = (positions.columns, cols), (positions.rows, rows)
@@ -34,25 +34,25 @@ def places(
     return np.array([positions.origins[cells].T + a + c * v + across * u, widths])
 
 
-def resample(sampling: Sampling, source: Heights, at: Places) -> tuple[Floats, Floats]:
+def resample(sampling: Sampling, source: Heights, at: Footprints) -> tuple[Floats, Floats]:
     """Return each pixel's height, and the range of the source heights under its filter."""
     method = sampling.method
     home, nearby = (_heights(source, *np.floor(at[0] + by)) for by in (TIE, sampling.second_chance))
     home = np.where(np.isnan(home), nearby, home)
     if method is Method.NEAREST:
         return home, np.zeros_like(home)
-    mean, share, lowest, highest, clear = _weighed(method, source, at)
+    mean, share, lowest, highest, all_valid = _apply_filter(method, source, at)
     if method.is_box:
         return {Method.MIN: lowest, Method.MAX: highest}.get(method, mean), highest - lowest
-    if method in (Method.CUBIC, Method.LANCZOS) and not clear.all():
-        plain = _weighed(Method.BILINEAR, source, np.array([at[0], np.ones_like(at[1])]))[0]
+    if method in (Method.CUBIC, Method.LANCZOS) and not all_valid.all():
+        plain = _apply_filter(Method.BILINEAR, source, np.array([at[0], np.ones_like(at[1])]))[0]
         too_few = (share < 0.25) | ((method is Method.CUBIC) & (at[1] == 1).all(axis=0))
-        mean = np.where(clear, mean, np.where(too_few, plain, mean.clip(lowest, highest)))
+        mean = np.where(all_valid, mean, np.where(too_few, plain, mean.clip(lowest, highest)))
     return np.where(np.isnan(home), np.nan, mean), highest - lowest
 
 
-def _weighed(
-    method: Method, source: Heights, at: Places
+def _apply_filter(
+    method: Method, source: Heights, at: Footprints
 ) -> tuple[Floats, Floats, Floats, Floats, NDArray[np.bool_]]:
     """Apply the filter to each pixel, leaving out void taps.
 
@@ -64,10 +64,10 @@ def _weighed(
     heights = np.where(used, _heights(source, x[:, None], y[..., None]), np.nan)
     valid = ~np.isnan(heights)
     weights = x_weights[:, None] * y_weights[..., None]
-    left = (weights * valid).sum(each)
+    valid_weight = (weights * valid).sum(each)
     with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.where(valid, weights * heights, 0).sum(each) / left
-        share = left / weights.sum(each)
+        mean = np.where(valid, weights * heights, 0).sum(each) / valid_weight
+        share = valid_weight / weights.sum(each)
     lowest, highest = np.fmin.reduce(heights, each), np.fmax.reduce(heights, each)
     return mean, share, lowest, highest, (valid == used).all(each)
 

@@ -32,39 +32,39 @@ _SIDE_ON_GPU, _SIDE_ON_CPU = 2048, 512
 def main() -> None:
     send = line_to_parent()
 
-    def tell(**facts: object) -> None:
+    def report(**facts: object) -> None:
         send(facts)
 
     if sys.argv[1] == "cpu":
-        _try_cpu(tell)
+        _try_cpu(report)
     else:
-        _try_opencl(int(sys.argv[1]), tell)
+        _try_opencl(int(sys.argv[1]), report)
     os._exit(0)  # a driver may hang in a normal exit
 
 
-def _try_cpu(tell: Callable[..., None]) -> None:
+def _try_cpu(report: Callable[..., None]) -> None:
     import numba
     import psutil
 
     from tilepipe.kernels.cpu.backend import CpuBackend
 
     memory = psutil.virtual_memory().total
-    tell(name="CPU", kind="cpu", driver=f"numba {numba.__version__}", memory_bytes=memory)
+    report(name="CPU", kind="cpu", driver=f"numba {numba.__version__}", memory_bytes=memory)
     if finding := self_test(CpuBackend(), _METHOD):
-        tell(fault=f"it failed its self-test: {finding}.")
+        report(fault=f"it failed its self-test: {finding}.")
     else:
-        tell(pixels_per_second=_rate(CpuBackend(), _SIDE_ON_CPU))
+        report(pixels_per_second=_speed(CpuBackend(), _SIDE_ON_CPU))
 
 
-def _try_opencl(number: int, tell: Callable[..., None]) -> None:
+def _try_opencl(number: int, report: Callable[..., None]) -> None:
     from tilepipe.devices.guard import GuardedBackend
 
     devices = find_devices("opencl")
-    tell(count=len(devices))
+    report(count=len(devices))
     if number >= len(devices):
         return
     found, handle = devices[number], devices[number].handle
-    tell(
+    report(
         name=found.device_id.name,
         kind="opencl",
         is_gpu=found.is_gpu,
@@ -74,18 +74,18 @@ def _try_opencl(number: int, tell: Callable[..., None]) -> None:
     try:
         backend = GuardedBackend(found, HangWatchdog(), {})
         backend.prepare(_METHOD)
-        tell(pixels_per_second=_rate(backend, _SIDE_ON_GPU if found.is_gpu else _SIDE_ON_CPU))
+        report(pixels_per_second=_speed(backend, _SIDE_ON_GPU if found.is_gpu else _SIDE_ON_CPU))
     except DeviceFailed as error:
-        tell(fault=error.fault.reason)
+        report(fault=error.fault.reason)
 
 
-def _rate(backend: Backend, side: int) -> int:
+def _speed(backend: Backend, side: int) -> int:
     """Measure pixels per second on a slightly rotated grid, including copies to and from the
     device.
     """
     window, target = Window(0, 0, side + side // 4, side + side // 4), Window(0, 0, side, side)
-    turn = Affine(0.995, -0.1, side / 8, 0.1, 0.995, 8)
-    layer = Layer(Projection(Affine.identity(), turn, ""), window, ())
+    rotation = Affine(0.995, -0.1, side / 8, 0.1, 0.995, 8)
+    layer = Layer(Projection(Affine.identity(), rotation, ""), window, ())
     pieces = [Piece(locate(layer, at, _METHOD), at, at) for at in target.squares(BLOCK)]
     source, out = backend.allocate(window.shape), backend.allocate(target.shape)
     source[:] = np.random.default_rng(0).uniform(100, 900, window.shape)

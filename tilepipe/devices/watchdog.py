@@ -33,11 +33,11 @@ class DriverCall(NamedTuple):
 class HangWatchdog:
     """The watchdog records the driver calls in progress. It does not interrupt them itself."""
 
-    def __init__(self, tell: Callable[[DriverCall | None], None] = lambda call: None) -> None:
-        """Start with no calls. `tell` is called with `most_urgent` whenever that may change."""
+    def __init__(self, on_change: Callable[[DriverCall | None], None] = lambda call: None) -> None:
+        """Start with no calls. `on_change` is given `most_urgent` whenever that may change."""
         self.seconds: float = DEVICE_TIMEOUT
         self.most_urgent: DriverCall | None = None  # the call with the earliest deadline
-        self._tell = tell
+        self._on_change = on_change
         self._calls: list[DriverCall] = []
         self._lock = threading.Lock()
 
@@ -47,14 +47,14 @@ class HangWatchdog:
         call = DriverCall(
             time.monotonic() + self.seconds, self.seconds, device.name, device.identity
         )
-        self._note(self._calls.append, call)
+        self._update(self._calls.append, call)
         try:
             yield
         finally:
-            self._note(self._calls.remove, call)
+            self._update(self._calls.remove, call)
 
-    def _note(self, change: Callable[[DriverCall], None], call: DriverCall) -> None:
+    def _update(self, change: Callable[[DriverCall], None], call: DriverCall) -> None:
         with self._lock:
             change(call)
             self.most_urgent = min(self._calls, default=None)
-            self._tell(self.most_urgent)
+            self._on_change(self.most_urgent)

@@ -30,7 +30,7 @@ class Levels(NamedTuple):
         """Return the level and the window of each tile, for tiles of `side` pixels a side."""
         return [(n, square) for n in range(self.tiled) for square in self.at(n).squares(side)]
 
-    def beneath(self, level: int, square: Window) -> "Levels":
+    def subset(self, level: int, square: Window) -> "Levels":
         """Return only the part that `square` of `level` is made from, with `level` as coarsest."""
         part = Window(*(edge << level for edge in square)) & self.window
         return Levels(self.heights[part.slices(self.window)], part, level)

@@ -40,7 +40,7 @@ class Pool:
         return lease.reshape(shape)
 
     def _take(self, size: int) -> Block:
-        for roomy in (size, 2 * size, 4 * size):
+        for block_size in (size, 2 * size, 4 * size):
             with suppress(IndexError):  # no lock: finalizers run in any thread, at any moment
-                return self._free[roomy].pop()
+                return self._free[block_size].pop()
         return self._make(size)

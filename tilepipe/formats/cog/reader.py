@@ -23,7 +23,7 @@ from tilepipe.io.store import Stat
 from tilepipe.kernels.quantize import from_stored
 
 FRAME = 4  # bytes in a tile's leader, and in its trailer, as GDAL's ghost area declares
-_STAMP_REACH = 64 << 10  # bytes from the start of the file
+_STAMP_SEARCH_BYTES = 64 << 10  # bytes from the start of the file
 _STAMP = re.compile(rb'name="TILEPIPE">1 ([0-9a-f]+) (\d{20}) (\d{20}) ')
 _TILES_AT_ONCE = 16
 
@@ -44,7 +44,7 @@ class Stamp(NamedTuple):
     @classmethod
     def read(cls, file: Location, size: int) -> "Stamp | None":
         """Return the stamp of a file that has `size` bytes, or None if it has no stamp."""
-        found = _STAMP.search(file.read(0, min(size, _STAMP_REACH)))
+        found = _STAMP.search(file.read(0, min(size, _STAMP_SEARCH_BYTES)))
         return cls(found[1].decode(), int(found[2]), int(found[3])) if found else None
 
 
@@ -69,18 +69,18 @@ class CogReader:
     compression: str
 
     def stored_tiles(self) -> Iterator[StoredTile]:
-        for tiles in in_parallel(self._read, self._neighbours()):
+        for tiles in in_parallel(self._read, self._tile_batches()):
             yield from tiles
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:
         directory = _directories(self.location, self.location.stat())[level]
-        number = row * self._across(directory) + col
+        number = row * self._tiles_across(directory) + col
         if not directory[Tag.TILE_OFFSETS][number]:
             return None
         [(*_, tile)] = self._read([self._entry(directory, level, number)])
         return require_intact(self.location, tile)
 
-    def _neighbours(self) -> Iterator[list[_Entry]]:
+    def _tile_batches(self) -> Iterator[list[_Entry]]:
         """Yield the tiles in batches that are contiguous in the file, and so take one read."""
         for level, directory in enumerate(_directories(self.location, self.location.stat())):
             numbers = np.flatnonzero(directory[Tag.TILE_OFFSETS])
@@ -88,13 +88,13 @@ class CogReader:
                 batch = numbers[at : at + _TILES_AT_ONCE].tolist()
                 yield [self._entry(directory, level, number) for number in batch]
 
-    def _across(self, directory: tiff.Directory) -> int:
+    def _tiles_across(self, directory: tiff.Directory) -> int:
         return -(-int(directory[Tag.WIDTH][0]) // self.pyramid.tile_size)
 
     def _entry(self, directory: tiff.Directory, level: int, number: int) -> _Entry:
         tags = Tag.TILE_OFFSETS, Tag.TILE_SIZES, Tag.TILE_CRCS
         offset, size, crc = (int(directory[tag][number]) for tag in tags)
-        row, col = divmod(number, self._across(directory))
+        row, col = divmod(number, self._tiles_across(directory))
         return _Entry(level, row, col, offset - FRAME, offset + size + FRAME, crc)
 
     def _read(self, entries: list[_Entry]) -> list[StoredTile]:

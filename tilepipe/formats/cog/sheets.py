@@ -78,17 +78,17 @@ class SheetWriter(CogWriter):
             down, across = map(int, SHEET.findall(name)[0])
             sheet = self._sheet(down, across)
             for level, row, col, tile in sheet.stored_tiles():
-                span = self._span(level)
-                yield level, down * span + row, across * span + col, tile
+                side = self._tiles_per_side(level)
+                yield level, down * side + row, across * side + col, tile
             if sheet.finished_fingerprint() != fingerprint:
                 raise TilepipeError(f"{sheet.location}: this sheet is another job's.")
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:
-        span = self._span(level)
-        sheet = self._sheet(row // span, col // span)
-        return sheet.read_tile(level, row % span, col % span) if sheet.location.stat() else None
+        side = self._tiles_per_side(level)
+        sheet = self._sheet(row // side, col // side)
+        return sheet.read_tile(level, row % side, col % side) if sheet.location.stat() else None
 
-    def _span(self, level: int) -> int:
+    def _tiles_per_side(self, level: int) -> int:
         """Return the number of tiles along a sheet's side at this level."""
         return self.size // self.pyramid.tile_size >> level
 

@@ -19,7 +19,7 @@ from tilepipe.io.location import Location
 NO_COMPRESSION, GZIP = 1, 2
 TILE_TYPES = {"png": 2, "webp": 4}
 HEADER_SIZE = 127
-PLACES_SIZE = 72  # bytes of the header up to the end of its sections' offsets and sizes
+SECTION_FIELDS_END = 72  # bytes of the header up to the end of its sections' offsets and sizes
 ROOT_LIMIT = 16384 - HEADER_SIZE  # readers fetch the header and the root directory at once
 DEGREE = 10_000_000  # the header's units in one degree
 

@@ -36,11 +36,11 @@ def checked_contents(archive: Archive, expected: str) -> Iterator[tuple[int, byt
         contents = [archive.content(*place) for place in places]
         found = _checksum(np.array([isal_zlib.crc32(data) for data in contents], "<u4"))
         fault = "it fails its checksum" if len(group) == 1 else "it or a neighbour fails a checksum"
-        sound = found == expected[number * _DIGITS :][:_DIGITS]
+        intact = found == expected[number * _DIGITS :][:_DIGITS]
         for content, data in zip(group, contents, strict=True):
             for first, run in entries[starts[content] : ends[content]][["id", "run"]].tolist():
                 for tile_id in range(first, first + run):
-                    yield tile_id, data if sound else fault
+                    yield tile_id, data if intact else fault
 
 
 def _checksum(crcs: NDArray[np.uint32]) -> str:

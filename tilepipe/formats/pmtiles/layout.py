@@ -20,40 +20,40 @@ class Layout(NamedTuple):
     contents: Integers  # which of the given tiles are stored, in the file's order
 
 
-def lay_out(ids: Integers, sizes: Integers, kinds: Integers) -> Layout:
+def lay_out(ids: Integers, sizes: Integers, groups: Integers) -> Layout:
     """Return the directory entries and the storage order for tiles that are given in any order.
 
-    Tiles that have the same value in `kinds` are identical, and share their bytes.
+    Tiles that have the same value in `groups` are identical, and share their bytes.
     """
     order = np.argsort(ids)
-    ids, sizes, kinds = ids[order], sizes[order], kinds[order]
-    _, firsts, kind_of = np.unique(kinds, return_index=True, return_inverse=True)
+    ids, sizes, groups = ids[order], sizes[order], groups[order]
+    _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
     stored = np.sort(firsts)
     offsets = np.zeros(len(ids), np.int64)
     offsets[stored] = np.cumsum(sizes[stored]) - sizes[stored]
 
-    continues = (np.diff(ids) == 1) & (np.diff(kinds) == 0)
+    continues = (np.diff(ids) == 1) & (np.diff(groups) == 0)
     starts = np.flatnonzero(np.concatenate([[True], ~continues]))
     entries = np.empty(len(starts), ENTRY)
     entries["id"], entries["run"] = ids[starts], np.diff(starts, append=len(ids))
-    entries["size"], entries["offset"] = sizes[starts], offsets[firsts[kind_of[starts]]]
+    entries["size"], entries["offset"] = sizes[starts], offsets[firsts[group_of[starts]]]
     return Layout(entries, order[stored])
 
 
-def kinds_of(tiles: Tiles, remade: Mapping[int, bytes], index: TileIndex) -> Integers:
+def find_duplicates(tiles: Tiles, replaced: Mapping[int, bytes], index: TileIndex) -> Integers:
     """Return a number for each tile, which is the same only for tiles with identical bytes.
 
-    `remade` holds bytes that replace the staged ones, by position in `index`. Among a million tiles
-    some share a size and a CRC by chance, so all that share them are read and hashed.
+    `replaced` holds bytes to use instead of the staged ones, by position in `index`. Among a
+    million tiles some share a size and a CRC by chance, so all that share them are read and hashed.
     """
     keys = tiles["size"].astype(np.uint64) << np.uint64(32) | tiles["crc"]
     _, key_of, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    kinds = np.arange(len(keys))
+    groups = np.arange(len(keys))
     seen: dict[bytes, int] = {}
     for positions, spans in _batches(index, np.flatnonzero(counts[key_of] > 1)):
         for at, data in zip(positions, index.read(spans), strict=True):
-            kinds[at] = seen.setdefault(hashlib.sha256(remade.get(at, data)).digest(), at)
-    return kinds
+            groups[at] = seen.setdefault(hashlib.sha256(replaced.get(at, data)).digest(), at)
+    return groups
 
 
 def _batches(index: TileIndex, positions: Integers) -> Iterator[tuple[list[int], list[Span]]]:

@@ -44,12 +44,12 @@ def lossless_webp(colours: Colours) -> bytes:
     fields: Fields = [(0x2F, 8), (width - 1, 14), (height - 1, 14), (0, 4)]  # opaque, version 0
     fields += [(1, 1), (0, 2), (7, 3), (0, 1)]  # a predictor for each block of 512, uncached
     for symbol in (predictor, 0, 0, 0, 0):  # the same for all blocks
-        fields += _only(symbol)
+        fields += _trivial_code(symbol)
     fields += [(0, 1), (1, 1), (_CACHE_BITS, 4), (0, 1)]  # no more transforms; one set of codes
     codes = _Codes(np.zeros_like(counts), np.zeros_like(counts))
     for alphabet, size in enumerate((_SYMBOLS, 256, 256)):
-        fields += _choose_code(counts[alphabet, :size], *(each[alphabet, :size] for each in codes))
-    fields += _only(0) + _only(_PIXEL_TO_THE_LEFT)  # alpha, and distance
+        fields += _huffman_code(counts[alphabet, :size], *(each[alphabet, :size] for each in codes))
+    fields += _trivial_code(0) + _trivial_code(_PIXEL_TO_THE_LEFT)  # alpha, and distance
 
     stream = _pack(np.array(fields), tokens, *codes).tobytes()
     chunk = b"VP8L" + struct.pack("<I", len(stream)) + stream + bytes(len(stream) % 2)
@@ -63,16 +63,16 @@ def _cost(colours: Colours, predictor: int) -> float:
     return float((counts * np.log2(np.maximum(rarity, 1))).sum())
 
 
-def _only(symbol: int) -> Fields:
+def _trivial_code(symbol: int) -> Fields:
     """Return the fields of a Huffman code that has only one symbol, which then takes no bits."""
     return [(1, 1), (0, 1), (1, 1), (symbol, 8)]
 
 
-def _choose_code(counts: Integers, bits: Integers, lengths: Integers) -> Fields:
+def _huffman_code(counts: Integers, bits: Integers, lengths: Integers) -> Fields:
     """Build a Huffman code in `bits` and `lengths`, and return the fields that describe it."""
     used = np.flatnonzero(counts)
     if len(used) == 1:  # it comes from the first pixel, so it is a literal and fits 8 bits
-        return _only(int(used[0]))
+        return _trivial_code(int(used[0]))
     rarest_first = used[np.argsort(counts[used], kind="stable")]
     floor = 1
     while (depths := _depths(np.maximum(counts[rarest_first], floor))).max() > _LONGEST_CODE:
@@ -186,10 +186,10 @@ def _tokenise(residuals: NDArray[np.uint32]) -> tuple[NDArray[np.uint32], Intege
             run += 1
         place = (pixel * 0x1E35A7BD & 0xFFFFFFFF) >> 32 - _CACHE_BITS
         if run >= _SHORTEST_RUN:
-            spare = 0
-            while (run - 1) >> spare > 3:
-                spare += 1
-            symbol, rest = _FIRST_RUN + 2 * spare + (run - 1 >> spare), run - 1 & (1 << spare) - 1
+            extra = 0
+            while (run - 1) >> extra > 3:
+                extra += 1
+            symbol, rest = _FIRST_RUN + 2 * extra + (run - 1 >> extra), run - 1 & (1 << extra) - 1
             at += run - 1
         elif cache[place] == pixel + 1:
             symbol, rest = _FIRST_CACHED + place, 0
@@ -209,7 +209,7 @@ def _pack(
 ) -> NDArray[np.uint8]:
     """Return the bit stream: the header's `fields`, then the Huffman-coded `tokens`."""
     out = np.empty(6 * (len(fields) + tokens.size) + 8, np.uint8)
-    size = pending = held = 0
+    size = pending = n_bits = 0
     for at in range(-len(fields), tokens.size):
         if at < 0:
             value, width = fields[at, 0], fields[at, 1]
@@ -223,10 +223,10 @@ def _pack(
             elif symbol < _FIRST_CACHED:
                 value |= rest << width
                 width += (symbol - _FIRST_RUN) // 2 - 1
-        pending |= value << held
-        held += width
+        pending |= value << n_bits
+        n_bits += width
         ahead = out[size:]
         for place in range(8):  # all eight, used or not, so that this is one store
             ahead[place] = pending >> 8 * place
-        size, pending, held = size + (held >> 3), pending >> (held & ~7), held & 7
-    return out[: size + (held > 0)]
+        size, pending, n_bits = size + (n_bits >> 3), pending >> (n_bits & ~7), n_bits & 7
+    return out[: size + (n_bits > 0)]

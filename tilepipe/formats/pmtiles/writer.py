@@ -25,7 +25,7 @@ from tilepipe.formats.pmtiles.checksums import checked_contents, checksums
 from tilepipe.formats.pmtiles.colours import Palette
 from tilepipe.formats.pmtiles.directory import directories, gzipped
 from tilepipe.formats.pmtiles.images import decode_image, encode_image
-from tilepipe.formats.pmtiles.layout import Layout, kinds_of, lay_out
+from tilepipe.formats.pmtiles.layout import Layout, find_duplicates, lay_out
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.reading import StoredTile
 from tilepipe.formats.writer import FileLayout, TileIndex, Tiles
@@ -69,20 +69,20 @@ class PmtilesWriter:
             )
         tiles, ids = index.tiles.copy(), self._ids(index)
         _, kept = np.unique(ids, return_index=True)
-        remade = {}
+        replaced = {}
         for second in np.setdiff1d(np.arange(len(ids)), kept):
             first = int(np.argmax(ids == ids[second]))
             west, east = map(bytes, index.read(list(index.spans([first, second]))))
-            remade[first] = data = self._joined(west, east, int(tiles["level"][first]))
+            replaced[first] = data = self._merge_ends(west, east, int(tiles["level"][first]))
             tiles["size"][first], tiles["crc"][first] = len(data), isal_zlib.crc32(data)
 
-        kinds = kinds_of(tiles, remade, index)
-        layout = lay_out(ids[kept], tiles["size"][kept].astype(np.int64), kinds[kept])
+        groups = find_duplicates(tiles, replaced, index)
+        layout = lay_out(ids[kept], tiles["size"][kept].astype(np.int64), groups[kept])
         stored = kept[layout.contents]
-        front = self._front(layout, tiles[stored], fingerprint)
-        contents = map(remade.get, stored, index.spans(stored))
-        size = len(front) + int(tiles["size"][stored].sum(dtype=np.int64))
-        yield FileLayout("", size, chain([front], contents))
+        preamble = self._preamble(layout, tiles[stored], fingerprint)
+        contents = map(replaced.get, stored, index.spans(stored))
+        size = len(preamble) + int(tiles["size"][stored].sum(dtype=np.int64))
+        yield FileLayout("", size, chain([preamble], contents))
 
     def finished_fingerprint(self) -> str | None:
         if not self.location.stat():
@@ -98,14 +98,14 @@ class PmtilesWriter:
         if stamp.get("header") != _crc_of_settings(opened.header):
             raise opened.damaged("its header fails its checksum")
         contents = checked_contents(opened, stamp["checksums"])
-        return chain.from_iterable(in_parallel(lambda each: self._stored(*each), contents))
+        return chain.from_iterable(in_parallel(lambda each: self._pyramid_tiles(*each), contents))
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:
         zoom = self.zoom - level
         data = Archive(self.location).tile(zoom, col % (1 << zoom), row)
         return None if data is None else self._decoded(data, level, row, col)
 
-    def _stored(self, tile_id: int, data: bytes | str) -> list[StoredTile]:
+    def _pyramid_tiles(self, tile_id: int, data: bytes | str) -> list[StoredTile]:
         """Decode a tile of the web map, once for each tile of the pyramid that maps to it."""
         zoom, world_col, row = tile_place(tile_id)
         level = self.zoom - zoom
@@ -131,14 +131,14 @@ class PmtilesWriter:
             ids[at] = tile_ids(zoom, index.tiles["col"][at] % (1 << zoom), index.tiles["row"][at])
         return ids
 
-    def _joined(self, west_end: bytes, east_end: bytes, level: int) -> bytes:
+    def _merge_ends(self, west_end: bytes, east_end: bytes, level: int) -> bytes:
         """Merge the target's west and east ends, which fill different columns of one map tile."""
         colours = decode_image(east_end, self.image)
         start = self.pyramid.pixels(level).left % self.pyramid.tile_size
         colours[:, start:] = decode_image(west_end, self.image)[:, start:]
         return encode_image(colours, self.image)
 
-    def _front(self, layout: Layout, stored: Tiles, fingerprint: str) -> bytes:
+    def _preamble(self, layout: Layout, stored: Tiles, fingerprint: str) -> bytes:
         """Return all that precedes the tiles: the header, the directories and the metadata."""
         root, leaves = directories(layout.entries, archive.ROOT_LIMIT)
         counts = int(layout.entries["run"].sum()), len(layout.entries), len(stored)
@@ -191,7 +191,7 @@ def _crc_of_settings(header: Header) -> int:
 
     Those offsets and sizes are checked by reading the sections.
     """
-    return isal_zlib.crc32(header.packed()[archive.PLACES_SIZE :])
+    return isal_zlib.crc32(header.packed()[archive.SECTION_FIELDS_END :])
 
 
 def _stamp(opened: Archive) -> dict[str, Any]:

@@ -60,7 +60,7 @@ class ZarrWriter:
 
         manifest = []
         for level in range(self.pyramid.depth):
-            present = np.zeros(self._shards(level), bool)
+            present = np.zeros(self._shard_grid(level), bool)
             positions = index.at_level(level)
             tiles = index.tiles[positions]
             rows, cols = tiles["row"] // _SHARD_TILES, tiles["col"] // _SHARD_TILES
@@ -108,8 +108,8 @@ class ZarrWriter:
         shards = list(self._listed_shards(stamp))
         for tiles in in_parallel(self._shard_tiles, shards):
             yield from tiles
-        if strays := {n for n in files if _SHARD.fullmatch(n)} - {_shard_name(*s) for s in shards}:
-            raise TilepipeError(f"{self.location / min(strays)}: this job wrote no such shard.")
+        if extra := {n for n in files if _SHARD.fullmatch(n)} - {_shard_name(*s) for s in shards}:
+            raise TilepipeError(f"{self.location / min(extra)}: this job wrote no such shard.")
 
     def read_tile(self, level: int, row: int, col: int) -> Heights | None:
         shard = self.location / _shard_name(level, row // _SHARD_TILES, col // _SHARD_TILES)
@@ -153,9 +153,9 @@ class ZarrWriter:
         for level, packed in enumerate(stamp["shards"]):
             bits = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)
             for number in np.flatnonzero(np.unpackbits(bits)).tolist():
-                yield level, *divmod(number, self._shards(level)[1])
+                yield level, *divmod(number, self._shard_grid(level)[1])
 
-    def _shards(self, level: int) -> tuple[int, int]:
+    def _shard_grid(self, level: int) -> tuple[int, int]:
         """Return how many rows and columns of shards a level has."""
         return self.pyramid.tiles(level).coarsened(_SHARD_TILES).shape
 

@@ -79,7 +79,7 @@ def _taps(offset: F, width: F, radius: F) -> tuple[int, int]:
 
 
 @inlined
-def _under(offset: F, width: F) -> tuple[int, int]:
+def _box_taps(offset: F, width: F) -> tuple[int, int]:
     """Return the first and the last pixel under a box, relative to the origin."""
     first = _floor(offset - HALF * width + TIE)
     return first, max(first, -_floor(TIE - (offset + HALF * width)) - 1)
@@ -93,8 +93,8 @@ def _overlap(offset: F, width: F, i: int) -> F:
 
 @kernel
 def _sample_box(source: Heights, method: int, x: Place, y: Place) -> F:
-    left, right = _under(x[1], x[2])
-    top, bottom = _under(y[1], y[2])
+    left, right = _box_taps(x[1], x[2])
+    top, bottom = _box_taps(y[1], y[2])
     chosen, total, weight = NAN, ZERO, ZERO
     for j in range(max(top, -y[0]), min(bottom + 1, source.shape[0] - y[0])):
         row_total, row_weight = ZERO, ZERO
@@ -195,7 +195,7 @@ def _sample(
 
 
 @inlined
-def _eased(scale: F) -> F:
+def _filter_width(scale: F) -> F:
     """Return the filter width for a scale, snapping smoothly to a nearby whole number."""
     whole = F(np.rint(scale))
     rest = scale - whole
@@ -234,8 +234,8 @@ def _widths(method: int, across: Singles, down: Singles, widths: Singles) -> Non
         share = ONE
         if method in (BILINEAR, CUBIC):
             share = _clamp(F(20) * (max(x_scale, y_scale) - F(1.9)), ZERO, ONE)
-        widths[0, i] = ONE + (_eased(x_scale) - ONE) * share
-        widths[1, i] = ONE + (_eased(y_scale) - ONE) * share
+        widths[0, i] = ONE + (_filter_width(x_scale) - ONE) * share
+        widths[1, i] = ONE + (_filter_width(y_scale) - ONE) * share
 
 
 @kernel

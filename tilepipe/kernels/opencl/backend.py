@@ -28,7 +28,7 @@ class OpenClBackend:
         self.context = Context(device, lock)
         self.device = Device(self.context.name, "opencl")
         self._deflater: Deflater | None = None
-        self._testing = threading.Lock()
+        self._self_test_lock = threading.Lock()
 
     def kernels(self, method: Method) -> Kernels:
         """Return the kernels of warp.cl, built for `method`."""
@@ -49,7 +49,7 @@ class OpenClBackend:
         return deflater.encode(levels, nodata) if deflater else None
 
     def _tested_deflater(self) -> Deflater | None:
-        with self._testing:
+        with self._self_test_lock:
             # On a CPU device, a library's DEFLATE does better than deflate.cl.
             if self.context.is_gpu and not self._deflater:
                 deflater = Deflater(self.context)
@@ -73,7 +73,7 @@ class OpenClBackend:
             result = queue.filled("out", out.size, POISON)
             for name, count, tables in launches:
                 arguments = heights, *scalars, queue.uploaded("tables", tables), result
-                group = queue.fitted(kernels[name], 32, 4, 1)
+                group = queue.group_shape(kernels[name], 32, 4, 1)
                 queue.launch(kernels[name], (*size, count), group, *arguments)
             for part in parts:
                 queue.download_part(result, out, part)
@@ -93,7 +93,7 @@ def _tables(pieces: Sequence[Piece]) -> Iterator[tuple[str, int, NDArray[np.int3
         starts: dict[int, int] = {}  # the blocks of a row or a column share an axis
         for row, (positions, block, part) in zip(rows, chosen, strict=True):
             fields = [*part[:2], part.width, part.height, *part.relative_to(block)[:2]]
-            for item in _items(positions):
+            for item in _position_fields(positions):
                 if not isinstance(item, int) and id(item) not in starts:
                     starts[id(item)], end = end, end + item.size
                     words.append(item.data)
@@ -102,7 +102,7 @@ def _tables(pieces: Sequence[Piece]) -> Iterator[tuple[str, int, NDArray[np.int3
         yield name, len(chosen), np.frombuffer(b"".join(words), np.int32)
 
 
-def _items(positions: Mesh | Axes) -> list[NDArray[Any] | int]:
+def _position_fields(positions: Mesh | Axes) -> list[NDArray[Any] | int]:
     """Return a piece's kernel-specific fields. The caller replaces each array with its offset."""
     if isinstance(positions, Mesh):
         return [positions.origins, positions.terms, positions.origins.shape[1], positions.shift]

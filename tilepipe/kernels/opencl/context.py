@@ -36,12 +36,12 @@ class Context:
         """Open the device. `lock` excludes every other user of it."""
         self.device, self.name = device, device.name.strip()
         self.is_gpu = bool(device.type & cl.device_type.GPU)
-        self.pool = Pool(self._pinned) if self.is_gpu else Pool()
+        self.pool = Pool(self._allocate_pinned) if self.is_gpu else Pool()
         self.buffers: dict[str, cl.Buffer] = {}
         self.seconds = {"kernels": 0.0, "copies": 0.0}  # by the device's own clock
-        self._lock, self._building = lock, threading.Lock()
+        self._lock, self._build_lock = lock, threading.Lock()
         self._programs: dict[tuple[str, ...], Kernels] = {}
-        with self._explained():
+        with self._as_device_error():
             self.handle = new_context(device)
             timed = cl.command_queue_properties.PROFILING_ENABLE
             self.queue = cl.CommandQueue(self.handle, properties=timed)
@@ -54,7 +54,7 @@ class Context:
         """
         options = [f"-D{k}={v}{'f' * isinstance(v, float)}" for k, v in constants.items()]
         key = (file, *options)
-        with self._building, self._explained():
+        with self._build_lock, self._as_device_error():
             if key not in self._programs:
                 text = files(__package__).joinpath(file).read_text()
                 program = cl.Program(self.handle, text).build(["-cl-std=CL1.2", *options])
@@ -64,14 +64,14 @@ class Context:
     @contextmanager
     def locked_queue(self) -> Iterator["LockedQueue"]:
         """Lock the device and yield its queue. Wait for every command before unlocking it."""
-        with self._lock(), self._explained():
+        with self._lock(), self._as_device_error():
             queue = LockedQueue(self)
             yield queue
             queue.wait()
 
-    def _pinned(self, size: int) -> Block:
+    def _allocate_pinned(self, size: int) -> Block:
         """Allocate pinned memory, which a GPU copies eight times as fast and without the CPU."""
-        with self._explained():
+        with self._as_device_error():
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
             buffer = cl.Buffer(self.handle, flags, size)
             access = cl.map_flags.WRITE_INVALIDATE_REGION
@@ -81,7 +81,7 @@ class Context:
         return np.asarray(block)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_device_error(self) -> Iterator[None]:
         """Turn pyopencl's errors into a DeviceError that names the device and a remedy."""
         try:
             yield
@@ -143,11 +143,11 @@ class LockedQueue:
     def launch(
         self, kernel: cl.Kernel, items: tuple[int, ...], group: tuple[int, ...], *arguments: Any
     ) -> None:
-        """Enqueue a kernel over `items`, rounded up to whole groups. Get `group` from `fitted`."""
+        """Enqueue a kernel over `items`, rounded up to whole groups. See `group_shape`."""
         whole = tuple(count + -count % size for count, size in zip(items, group, strict=True))
         self._events.append(("kernels", kernel(self._queue, whole, group, *arguments)))
 
-    def fitted(self, kernel: cl.Kernel, *group: int) -> tuple[int, ...]:
+    def group_shape(self, kernel: cl.Kernel, *group: int) -> tuple[int, ...]:
         """Return the work-group shape `group`, shrunk to powers of two that the device allows."""
         device = self._context.device
         room = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)

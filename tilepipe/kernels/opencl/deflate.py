@@ -44,7 +44,7 @@ class Deflater:
             raise self._fault("a kernel left an overview unwritten")
         for place, data in zip(levels.squares(self.side), encoded.tiles, strict=True):
             if data is None:  # always checked, since a reader would take a lost tile for a void
-                if not np.isnan(np.fmax.reduce(levels.beneath(*place).heights, axis=None)):
+                if not np.isnan(np.fmax.reduce(levels.subset(*place).heights, axis=None)):
                     self._check_tile(levels, *place, None, nodata)
             elif data[:4] != struct.pack("<I", len(data) - 8) or data[-8:-4] != data[-4:]:
                 raise self._fault("a kernel left a tile unwritten")
@@ -88,7 +88,7 @@ class Deflater:
         with self._context.locked_queue() as queue:
 
             def launch(name: str, *arguments: object) -> None:
-                group = queue.fitted(kernels[name], min(64, strips), 1)
+                group = queue.group_shape(kernels[name], min(64, strips), 1)
                 items = strips if name.endswith("strips") else 1
                 queue.launch(kernels[name], (items, count), group, *arguments)
 
@@ -123,7 +123,7 @@ class Deflater:
         data: bytes | memoryview | None,
         nodata: float,
     ) -> None:
-        heights, window = _on_the_cpu(levels, level, square, nodata)
+        heights, window = _cpu_level(levels, level, square, nodata)
         tile, any_valid = cut_tile(heights, *square.relative_to(window)[:2], self.side)
         right = any_valid == bool(data)
         if right and data:
@@ -139,7 +139,7 @@ class Deflater:
     def _check_coarsest(
         self, levels: Levels, patch: Window, coarsest: Heights, nodata: float
     ) -> None:
-        heights, window = _on_the_cpu(levels, levels.tiled, patch, nodata)
+        heights, window = _cpu_level(levels, levels.tiled, patch, nodata)
         given = coarsest[window.slices(levels.at(levels.tiled))]
         if not np.array_equal(given, heights, equal_nan=True):
             raise self._fault("it made an overview wrongly")
@@ -160,14 +160,14 @@ def _halve(
     corner = -(window.left % 2), -(window.top % 2)
     places = (np.array(each, np.int32) for each in ((*fine, 0), corner, (*coarse, 0)))
     limits = np.array(clearance(nodata) or (0, 0), np.float32)
-    queue.launch(kernel, coarse[1:], queue.fitted(kernel, 32, 4), levels, *places, limits)
+    queue.launch(kernel, coarse[1:], queue.group_shape(kernel, 32, 4), levels, *places, limits)
 
 
-def _on_the_cpu(levels: Levels, level: int, part: Window, nodata: float) -> tuple[Heights, Window]:
+def _cpu_level(levels: Levels, level: int, part: Window, nodata: float) -> tuple[Heights, Window]:
     """Compute `part` of a level on the CPU, and return its heights and their window."""
-    beneath = levels.beneath(level, part)
-    *_, heights = beneath.arrays(partial(clear_of, nodata))
-    return heights, beneath.at(level)
+    subset = levels.subset(level, part)
+    *_, heights = subset.arrays(partial(clear_of, nodata))
+    return heights, subset.at(level)
 
 
 def _bits(nodata: float) -> np.uint32:
