@@ -1,4 +1,7 @@
-"""The Python functions. Each imports what it needs when called, so `import tilepipe` is instant."""
+"""These functions are tilepipe's Python API.
+
+Each imports what it needs when it is called, so that `import tilepipe` is instant.
+"""
 
 from __future__ import annotations
 
@@ -39,14 +42,14 @@ def run(
 
 
 def plan(config: AnyConfig) -> dict[str, Any]:
-    """What `run` would do, from headers alone, as `tilepipe plan --json` prints it."""
+    """Return what `run` would do, as `tilepipe plan --json` prints it. Only headers are read."""
     from tilepipe.explain.plan_summary import summarize_plan
 
     return summarize_plan(_job(config)).as_json()
 
 
 def open(config: AnyConfig) -> DataArray:
-    """The warped mosaic as a lazy array, of which only the chunks that are used are computed.
+    """Return the warped mosaic as a lazy array. Only the chunks that are used are computed.
 
     Voids are NaN. Nothing is written, so the config needs no `outputs`.
     """

@@ -1,4 +1,4 @@
-"""A job's mosaic as an xarray, whose chunks are warped when they are asked for."""
+"""Present a job's mosaic as an xarray DataArray, whose chunks are warped on demand."""
 
 import atexit
 import warnings
@@ -20,10 +20,11 @@ from tilepipe.model.plan import Chunk, Plan, WarpSpec
 from tilepipe.sources.read import read_window
 from tilepipe.warp.chunk import warp_chunk
 
-_MAX_CHUNKS = 1 << 20  # each is a task, void or not
+_MAX_CHUNKS = 1 << 20  # every chunk is a dask task, even one with no source
 
 
 def lazy_mosaic(config: Config) -> DataArray:
+    """Plan a job, and return its mosaic as a DataArray backed by dask."""
     run = config.run
     with before_start():
         plan = plan_job(config, _scratch(run.client_scratch))
@@ -35,7 +36,7 @@ def lazy_mosaic(config: Config) -> DataArray:
         name="elevation",
         attrs={"units": spec.units} if spec.units else {},
     )
-    # How xarray and rioxarray will store it, should they be asked to.
+    # xarray and rioxarray use this encoding if the array is written to a file.
     mosaic.encoding = {
         "grid_mapping": "spatial_ref",
         "dtype": spec.dtype,
@@ -45,7 +46,10 @@ def lazy_mosaic(config: Config) -> DataArray:
 
 
 def _warp(spec: WarpSpec, chunk: Chunk, scratch_parent: str | None) -> Heights:
-    """Warp on the CPU, since a driver that hung would take the user's own process with it."""
+    """Warp one chunk.
+
+    This uses the CPU, because a hung GPU driver would hang the user's own process.
+    """
     from tilepipe.kernels.cpu.backend import CpuBackend
 
     read = partial(read_window, _scratch(scratch_parent))
@@ -53,10 +57,11 @@ def _warp(spec: WarpSpec, chunk: Chunk, scratch_parent: str | None) -> Heights:
         heights, _ = warp_chunk(spec, chunk.square, chunk.layers, CpuBackend(), read)
     for text in notices:
         warnings.warn(text, stacklevel=1)
-    return heights.copy()  # out of the back end's pool
+    return heights.copy()  # the original belongs to the back end's buffer pool
 
 
 def _blocks(plan: Plan, size: int, scratch_parent: str | None) -> dask.array.Array:
+    """Return a dask array with one task for each chunk of the target grid."""
     whole = plan.spec.grid.window
     if (count := whole.coarsened(size).pixels) > _MAX_CHUNKS:
         raise Refused(
@@ -75,7 +80,7 @@ def _blocks(plan: Plan, size: int, scratch_parent: str | None) -> dask.array.Arr
 
 
 def _coordinates(grid: Grid) -> dict[str, Any]:
-    """Pixel centres, and the CRS as the CF conventions and GDAL spell it."""
+    """Return the pixel centres, and the CRS in both the CF conventions' form and GDAL's."""
     crs, place = CRS(grid.crs), grid.transform
     axes = {axis["axis"]: axis for axis in crs.to_2d().cs_to_cf()}
     for_gdal = {"spatial_ref": grid.crs, "GeoTransform": " ".join(map(str, place.to_gdal()))}
@@ -88,6 +93,9 @@ def _coordinates(grid: Grid) -> dict[str, Any]:
 
 @cache
 def _scratch(parent: str | None) -> Scratch:
-    """It lasts until the process ends, so that a second slice does not unpack its source again."""
+    """Return a scratch folder that lasts until the process ends.
+
+    It is kept so that computing a second slice does not unpack the same source again.
+    """
     atexit.register((scratch := Scratch(parent, "open")).close)
     return scratch

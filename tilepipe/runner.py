@@ -1,7 +1,7 @@
 """Run a job from its config to its report.
 
-The slow starts overlap: worker processes wake first, and sources unpack while dask is imported.
-That is why the imports here come so late.
+The slow parts of starting overlap: worker processes are launched first, and sources are unpacked
+while dask is imported. That is why the imports here are inside the function.
 """
 
 import time
@@ -36,15 +36,16 @@ def run_job(
 ) -> "Report":
     """Run or resume a job, and return its report.
 
-    A `client` stands in for `run.scheduler`, and is left open. With `in_process`, a job for the CPU
-    runs in threads here, unless it sets what only a cluster can honour. `last_source` is given if
-    that source has been searched already.
+    A `client` takes the place of `run.scheduler`, and is left open. With `in_process`, a job for
+    the CPU runs in threads of this process, unless it sets a scheduler or a memory limit.
+    `last_source` holds the rasters of the config's last source, if the caller has found them
+    already.
     """
     began = time.monotonic()
     if client and client.scheduler:
         run = config.run.model_copy(update={"scheduler": client.scheduler.address})
         config = config.model_copy(update={"run": run})
-    run, log = config.run, RunLog(progress.warn)  # both attempts share it, so a quarantine holds
+    run, log = config.run, RunLog(progress.warn)  # shared, so quarantines last across attempts
 
     def attempt(stack: ExitStack) -> "PreparedJob":
         processes = stack.enter_context(closing(WorkerProcesses(config)))

@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need when they run, so that help is quick."""
+"""Run the command line. Commands import what they need when they run, so that help is quick."""
 
 import argparse
 import importlib
@@ -39,11 +39,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         code = 1
     with suppress(BrokenPipeError):
         sys.stdout.flush()
-    os._exit(code)  # all is closed; unloading the libraries would add half a second
+    os._exit(code)  # everything is closed, and unloading the libraries would add half a second
 
 
 def _was_interrupted(error: BaseException | None) -> bool:
-    """An interrupt can land anywhere, and libraries may raise something else as they unwind."""
+    """Return whether an error is a KeyboardInterrupt, or was raised while handling one.
+
+    An interrupt can arrive anywhere, and libraries may raise something else as they unwind.
+    """
     while error and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None

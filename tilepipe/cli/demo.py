@@ -1,4 +1,4 @@
-"""The demo's files: a made-up coast, packed as the USGS packed its NED tiles."""
+"""Generate the demo's files: a synthetic coast, packed as the USGS packed its NED tiles."""
 
 import zipfile
 from importlib.resources import files
@@ -17,13 +17,16 @@ _OCTAVES = 8
 
 
 def write_demo(folder: Path) -> Path:
-    """Returns the config. Files that are there already are kept, edits and all."""
+    """Write the demo's sources and config, and return the config's path.
+
+    Files that already exist are kept, including any edits to them.
+    """
     config = folder / "config.yaml"
     with Location(str(folder.absolute())).explained("write the demo in"):
         (folder / "downloads").mkdir(parents=True, exist_ok=True)
         for west in (125, 124):
             if not (path := folder / "downloads" / f"n43w{west}.zip").exists():
-                # On NAD83, a first run would open with advice on datum grids.
+                # With NAD83, the user's first run would begin with a warning about datum grids.
                 write_tile(path, north=43, west=-west, per_degree=1200, datum="WGS84")
         if not config.exists():
             config.write_bytes(files(__package__).joinpath("demo.yaml").read_bytes())
@@ -31,7 +34,7 @@ def write_demo(folder: Path) -> Path:
 
 
 def write_tile(path: Path, north: int, west: int, per_degree: int, datum: str = "NAD83") -> None:
-    """A zip of one degree of GridFloat, with the sea as nodata."""
+    """Write a zip that holds a one-degree GridFloat tile, with the sea as nodata."""
     size, name = per_degree + 2 * _COLLAR, path.stem
     centres = (np.arange(size) + 0.5 - _COLLAR) / per_degree
     header = (
@@ -52,7 +55,10 @@ def write_tile(path: Path, north: int, west: int, per_degree: int, datum: str = 
 
 
 def terrain(longitudes: Floats, latitudes: Floats) -> Floats:
-    """Metres at [latitude, longitude]: ridged noise, rising from a shore near 124.6° W."""
+    """Return heights in metres, indexed by [latitude, longitude].
+
+    The terrain is ridged noise that rises from a shore near 124.6° W.
+    """
     heights = np.zeros((latitudes.size, longitudes.size))
     detail = np.ones_like(heights)
     for octave in range(_OCTAVES):
@@ -66,7 +72,10 @@ def terrain(longitudes: Floats, latitudes: Floats) -> Floats:
 
 
 def _noise(longitudes: Floats, latitudes: Floats, octave: int) -> Floats:
-    """Waves of one length in all directions, from about -1 to 1."""
+    """Return one octave of noise, from about -1 to 1.
+
+    It is a sum of waves of similar length that run in random directions.
+    """
     random = np.random.default_rng(octave)
     headings, phases = random.uniform(0, 2 * np.pi, (2, 12))
     pace = 13 * 2.0**octave * random.uniform(0.6, 1.4, 12)

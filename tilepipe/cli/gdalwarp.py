@@ -8,7 +8,7 @@ from typing import Any
 
 from tilepipe.errors import Refused
 
-# How many words follow each flag.
+# This maps each flag to the number of arguments that follow it.
 _FLAGS = {
     **dict.fromkeys(("-t_srs", "-s_srs", "-te_srs", "-r", "-ot", "-of", "-co", "-cutline"), 1),
     **dict.fromkeys(("-srcnodata", "-dstnodata", "-wm", "-wo", "-et"), 1),
@@ -24,7 +24,7 @@ _METHODS = ("nearest", "bilinear", "cubic", "cubicspline", "lanczos", "average",
 _TYPES = ("float32", "int16", "uint16", "int32")
 _FORMATS = {"gtiff": "cog", "cog": "cog", "zarr": "zarr"}
 
-# Options that change how fast GDAL works or how it packs a file, but never a height.
+# These options are ignored: they change GDAL's speed or how it packs a file, but never a height.
 _HARMLESS = {
     "-co": {"TILED", "BIGTIFF", "NUM_THREADS", "PREDICTOR", "ZLEVEL", "ZSTD_LEVEL", "LEVEL"}
     | {"SPARSE_OK", "BLOCKSIZE", "BLOCKXSIZE", "BLOCKYSIZE", "INTERLEAVE"},
@@ -39,18 +39,23 @@ _ARCHIVED = re.compile(
 
 @dataclass
 class CommandLine:
-    flags: dict[str, list[str]] = field(default_factory=dict)  # the last of each
+    """This is a parsed gdalwarp command line."""
+
+    flags: dict[str, list[str]] = field(default_factory=dict)  # each flag's last arguments
     options: dict[str, dict[str, str]] = field(default_factory=dict)  # NAME=VALUE, by flag
     paths: list[str] = field(default_factory=list)
 
     def word(self, flag: str, default: str = "") -> str:
+        """Return a flag's first argument, or `default` if the flag was not given."""
         return self.flags.get(flag, [default])[0]
 
     def unsets(self, flag: str) -> bool:
+        """Return whether a flag's argument is "None", as in `-dstnodata None`."""
         return self.word(flag).lower() == "none"
 
 
 def parse(words: Sequence[str]) -> CommandLine:
+    """Parse gdalwarp's arguments, and refuse any flag that is not supported."""
     line, rest = CommandLine(), list(words)
     while rest:
         word = rest.pop(0)
@@ -79,7 +84,10 @@ def parse(words: Sequence[str]) -> CommandLine:
 
 
 def to_config(line: CommandLine) -> dict[str, Any]:
-    """But for what gdalwarp takes from the first source: see `inherit`."""
+    """Return the config for a command line, as a mapping.
+
+    It lacks the defaults that gdalwarp takes from the first source, which `inherit` adds.
+    """
     options = {flag: dict(given) for flag, given in line.options.items()}
     unsigned = options.get("--config", {}).pop("AWS_NO_SIGN_REQUEST", "NO") in ("YES", "TRUE", "ON")
     output = _output(line, options.get("-co", {}))
@@ -91,11 +99,11 @@ def to_config(line: CommandLine) -> dict[str, Any]:
             )
 
     shared: dict[str, Any] = {"crs": line.word("-s_srs")}
-    if "-srcnodata" in line.flags:  # no height equals NaN, so that unsets the file's own
+    if "-srcnodata" in line.flags:  # "None" becomes NaN, which no height equals
         shared["nodata"] = _number(
             "-srcnodata", line.word("-srcnodata").lower().replace("none", "nan")
         )
-    sources = [_source(path) | shared for path in reversed(line.paths[:-1])]  # the later wins
+    sources = [_source(path) | shared for path in reversed(line.paths[:-1])]  # last one wins
     for source in sources:
         if unsigned and source["path"].startswith("s3://"):
             source["storage_options"] = {"anon": True}
@@ -105,7 +113,7 @@ def to_config(line: CommandLine) -> dict[str, Any]:
 def inherit(
     line: CommandLine, target: dict[str, Any], crs: str, dtype: str, nodata: float | None
 ) -> list[str]:
-    """Fill in what the flags left unsaid from the first source. Returns warnings."""
+    """Default the target's CRS, type and nodata to the first source's, and return warnings."""
     from tilepipe.config.target import default_nodata, holds
 
     if "dtype" not in target and dtype not in _TYPES:
@@ -116,11 +124,11 @@ def inherit(
         return []
     nodata = None if line.unsets("-srcnodata") else nodata
     if line.unsets("-dstnodata") or (nodata is None and not dtype.startswith("float")):
-        target["fill"] = 0  # as gdalwarp leaves what nothing covers
+        target["fill"] = 0  # gdalwarp leaves 0 where no source covers the target
         if dtype.startswith("float") or len(line.paths) > 2:
             return ["Every void becomes height 0, NaN too. To keep them, give -dstnodata a value."]
         return []
-    if nodata is None:  # one fill would also make heights of its NaNs, which gdalwarp keeps
+    if nodata is None:  # `fill` would also replace the source's NaNs, which gdalwarp keeps
         return [
             "The source has no nodata. What it does not cover stays void, where gdalwarp leaves "
             "0. Add -dstnodata None to make every void 0, NaN too."
@@ -159,7 +167,7 @@ def _target(line: CommandLine) -> dict[str, Any]:
 
 
 def _output(line: CommandLine, creation: dict[str, str]) -> dict[str, Any]:
-    """Takes the options that it uses out of `creation`."""
+    """Return the config's output entry, and remove the options that it uses from `creation`."""
     path = _place(line.paths[-1])
     suffix = {"tif": "gtiff", "tiff": "gtiff", "zarr": "zarr"}.get(path.lower().rpartition(".")[2])
     if not (suffix or "-of" in line.flags):
@@ -180,12 +188,14 @@ def _output(line: CommandLine, creation: dict[str, str]) -> dict[str, Any]:
 
 
 def _source(path: str) -> dict[str, Any]:
+    """Return the config's source entry for a GDAL path, which may point into an archive."""
     if inside := _ARCHIVED.fullmatch(path):
         return {"path": _place(inside[1] or inside[2]), "member": inside[3]}
     return {"path": _place(path.removeprefix("/vsigzip/"))}
 
 
 def _place(path: str) -> str:
+    """Convert a /vsis3/ or /vsicurl/ path to a URL, and refuse any other /vsi path."""
     path = re.sub(r"^/?vsicurl/", "", re.sub(r"^/?vsis3/", "s3://", path))
     if path.startswith("/vsi"):
         raise Refused(
@@ -214,4 +224,5 @@ def _one_of(flag: str, value: str, allowed: Sequence[str]) -> str:
 
 
 def _given(section: dict[str, Any]) -> dict[str, Any]:
+    """Return a section without its empty values."""
     return {key: value for key, value in section.items() if value not in (None, "", [])}

@@ -1,4 +1,4 @@
-"""A first config for some sources, with comments on what was found in them."""
+"""Generate a starting config for some sources, with comments on what was found in them."""
 
 import json
 import math
@@ -58,8 +58,11 @@ def init_config(
     source_crs: str | None,
     member: str | None = None,
 ) -> str:
-    """For a file in `folder`. `places` start at the working folder."""
-    # A shell's * brings headers and readmes along.
+    """Return the text of a config for these sources, to be saved in `folder`.
+
+    Relative paths in `places` start at the working folder.
+    """
+    # A shell glob also matches sidecar files and readmes, so drop those.
     places = [p for p in places if not _is_paper(p)] or places
     entries = [{"path": place, "crs": source_crs, "member": member} for place in places]
     job = {"sources": entries, "target": {"crs": crs or 4326}}
@@ -75,7 +78,7 @@ def init_config(
     rasters = [raster for each in found for raster in each]
     crs, why = (crs, "As asked") if crs else _suitable_crs(rasters)
     config = parse_config(job | {"target": {"crs": crs}}, name="init", needs_outputs=False)
-    with collect_notices():  # the target is only a proposal; `plan` will tell of its doubts
+    with collect_notices():  # drop warnings: this is only a proposal, and `plan` repeats them
         grid = make_plan(config, rasters).spec.grid
 
     lines = []
@@ -104,10 +107,16 @@ def init_config(
 
 
 def _is_paper(place: str) -> bool:
+    """Return whether a path is a local sidecar, or a file such as a readme or a picture."""
     return Path(place).is_file() and rule_for(Path(place).name).role in ("sidecar", "other")
 
 
 def _suitable_crs(rasters: Sequence[Raster]) -> tuple[str, str]:
+    """Choose a target CRS, and return it with the reason for the choice.
+
+    Geographic sources get their UTM zone if they are narrow enough. Otherwise the first source's
+    CRS is kept.
+    """
     own = horizontal(rasters[0].grid.crs)
     as_it_is = _code_named(own.name) or own.to_string(), "The first source's own"
     if not own.is_geographic:
@@ -129,7 +138,10 @@ def _suitable_crs(rasters: Sequence[Raster]) -> tuple[str, str]:
 
 
 def _code_named(name: str) -> str | None:
-    """By name, since headers round a CRS's numbers."""
+    """Return the EPSG code of the CRS with this name, or None.
+
+    The match is by name because file headers round a CRS's parameters.
+    """
     kinds = [PJType.PROJECTED_CRS, PJType.GEOGRAPHIC_2D_CRS]
     return next(
         (f"EPSG:{it.code}" for it in query_crs_info("EPSG", kinds) if it.name == name), None
@@ -137,6 +149,7 @@ def _code_named(name: str) -> str | None:
 
 
 def _findings(rasters: Sequence[Raster]) -> str:
+    """Describe the rasters' count, CRSs, finest pixel size and height units in one line."""
     names = dict.fromkeys(name_of(raster.grid.crs) for raster in rasters)
     finest = min(math.hypot(r.grid.transform.b, r.grid.transform.e) for r in rasters)
     units = dict.fromkeys(raster.units or "an unstated unit" for raster in rasters)
@@ -151,7 +164,7 @@ def _one_line(text: str) -> str:
 
 
 def _scalar(text: str) -> str:
-    """YAML that loads as this very text."""
+    """Return a YAML scalar that loads as exactly this text."""
     is_plain = re.fullmatch(r"[\w./][\w./*:+-]*[\w*]", text) and re.search(
         r"[/:]|\.[a-z]{3}$", text
     )

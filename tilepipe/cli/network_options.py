@@ -1,4 +1,4 @@
-"""The flags that `tilepipe scheduler` and `tilepipe worker` share."""
+"""Define and check the flags that `tilepipe scheduler` and `tilepipe worker` share."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ def is_loopback(host: str) -> bool:
 
 
 def safe_tls(options: Namespace, host: str | None) -> Tls:
-    """The TLS to listen with on `host`; None stands for the interface that faces the scheduler."""
+    """Return the TLS settings, and refuse to listen beyond loopback without TLS or --insecure.
+
+    A `host` of None stands for the interface that faces the scheduler.
+    """
     tls = Tls(options.tls_ca_file, options.tls_cert, options.tls_key)
     if not (any(tls) or options.insecure or (host and is_loopback(host))):
         raise Refused(
@@ -52,18 +55,20 @@ def safe_tls(options: Namespace, host: str | None) -> Tls:
 
 
 def count(text: str) -> int:
+    """Parse a positive integer, for argparse."""
     if (number := int(text)) < 1:
         raise ValueError(text)
     return number
 
 
 def port(text: str) -> int:
+    """Parse a port number, for argparse."""
     if not 0 <= (number := int(text)) < 1 << 16:
         raise ValueError(text)
     return number
 
 
 def dashboard_address(text: str) -> str:
-    """With no host, dask would take every interface."""
+    """Parse HOST:PORT. The host defaults to loopback, as dask would listen on every interface."""
     host, _, number = text.rpartition(":")
     return f"{host or LOOPBACK}:{port(number)}"

@@ -1,1 +1,1 @@
-"""Run a plan on dask: its tasks, the worker plugin, and a cluster on this machine."""
+"""Run jobs on dask, with a cluster on this machine or a remote one."""

@@ -1,4 +1,4 @@
-"""Reach the cluster that a job runs on, or start one, and open an executor on it."""
+"""Connect to a job's cluster, or start a local one, and open an executor on it."""
 
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator
@@ -38,6 +38,10 @@ def dask_executor(
     log: RunLog,
     say: Callable[[str], None],
 ) -> Iterator[DaskExecutor]:
+    """Yield an executor on the job's cluster, with its datum grids and dashboard set up.
+
+    `given` is the caller's own client, if there is one. `say` prints the dashboard's links.
+    """
     samples = sample_sources(job.chunks) if run.scheduler else None
     init = InitWorker(context, run.chunk_size, samples)
     title = ", ".join(writer.location.name for writer in context.writers)
@@ -55,6 +59,7 @@ def dask_executor(
 
 @contextmanager
 def _connect(run: Run, processes: WorkerProcesses, given: Client | None) -> Iterator[Client]:
+    """Yield a client for the job's cluster, and turn a lost scheduler into a plain error."""
     if not run.scheduler:
         with local_cluster(run, processes) as client:
             yield client
@@ -93,12 +98,13 @@ def _dial(scheduler: str, run: Run) -> Client:
 
 
 def _install(client: Client, scheduler: str) -> None:
+    """Check the scheduler's version of tilepipe, and install our plugin on its workers."""
     try:
         version = client.run_on_scheduler(ASK_VERSION)
     except ImportError as error:
         version = error
     if mismatch := version_mismatch(version):
         raise Refused(f"The scheduler {scheduler}: {mismatch}")
-    # From a worker with no tilepipe, or one that is leaving. The others have taken the plugin.
+    # A worker that lacks tilepipe, or is leaving, raises these. The others still get the plugin.
     with suppress(ImportError, OSError):
         client.register_plugin(Installer())

@@ -1,4 +1,4 @@
-"""Send grid files to remote workers: once to each, and also to those that join later."""
+"""Send datum grid files once to each remote worker, including workers that join later."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,6 +10,8 @@ from tilepipe.model.datums import GridFile, keep_copy
 
 
 class DatumGridPlugin(WorkerPlugin):
+    """This plugin carries the contents of datum grid files, and saves a copy on each worker."""
+
     def __init__(self, grids: Collection[GridFile]) -> None:
         self._contents = {grid.digest: Location.of(grid.path).read() for grid in grids}
 
@@ -20,6 +22,7 @@ class DatumGridPlugin(WorkerPlugin):
 
 @contextmanager
 def sending_grids(client: Client, grids: Collection[GridFile], run: str) -> Iterator[None]:
+    """Keep a `DatumGridPlugin` for these grids registered for the duration of a `with` block."""
     if not grids:
         yield
         return
@@ -28,5 +31,5 @@ def sending_grids(client: Client, grids: Collection[GridFile], run: str) -> Iter
     try:
         yield
     finally:
-        if client.status == "running":  # or the scheduler would hold the files for good
+        if client.status == "running":  # otherwise the scheduler would keep the files for ever
             client.unregister_worker_plugin(name)

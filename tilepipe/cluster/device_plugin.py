@@ -1,4 +1,4 @@
-"""The worker plugin: it owns a worker's device and its scratch folders."""
+"""These dask worker plugins manage a worker's device and its scratch folders."""
 
 from __future__ import annotations
 
@@ -17,26 +17,31 @@ from tilepipe.execution.tasks import WorkerResources
 
 
 class DeviceLockPlugin(WorkerPlugin):
-    """Gives its worker a device of its own where there are enough, and the CPU where there is none.
+    """This plugin holds the back ends and scratch folders that a worker's tasks use.
 
-    Nothing is opened until a job asks, because only the job says which devices it allows.
+    Each worker gets a device of its own if there are enough, and the CPU if there is none. Nothing
+    is opened until a job asks, because only the job says which devices it allows.
     """
 
     name = "tilepipe"
     idempotent = True
 
     def __init__(self, backend_pool: BackendPool | None = None) -> None:
-        """Whoever brings a bench also watches it for hangs."""
+        """Create the plugin. A caller that passes `backend_pool` must watch it for hangs itself."""
         self.resources, self._watched = WorkerResources(backend_pool), backend_pool is not None
-        self._runs: dict[object, str] = {}  # by the key of a task that its client holds
+        self._runs: dict[object, str] = {}  # run IDs, by the key of a task that the client holds
 
     @staticmethod
     def here() -> DeviceLockPlugin:
+        """Return the plugin of the worker that is running the current task."""
         plugin: DeviceLockPlugin = get_worker().plugins[DeviceLockPlugin.name]  # type: ignore[assignment]
         return plugin
 
     def keep_while_wanted(self, run: str) -> None:
-        """End `run` once dask drops this task's result, as it does even if the client is killed."""
+        """Keep the scratch folder of `run` until dask forgets the current task.
+
+        dask forgets it when the client releases its future, and also if the client is killed.
+        """
         self._runs[get_worker().get_current_task()] = run
 
     def transition(self, key: object, start: str, finish: str, **kwargs: Any) -> None:
@@ -48,7 +53,7 @@ class DeviceLockPlugin(WorkerPlugin):
             if (call := self.resources.backends.watchdog.most_urgent) and call.overdue:
                 with suppress(OSError):
                     await asyncio.wait_for(record_fault_from_worker(worker, call.hang()), 10)
-                os._exit(1)  # which frees the device's lock, and has dask's nanny start another
+                os._exit(1)  # this frees the device's lock, and dask's nanny restarts the worker
 
         if not self._watched:
             watchdog = worker.periodic_callbacks[self.name] = PeriodicCallback(end_if_hung, 1000)
@@ -59,7 +64,11 @@ class DeviceLockPlugin(WorkerPlugin):
 
 
 class Installer(WorkerPlugin):
-    """What a client registers. dask would replace the plugin that a supervised worker brings."""
+    """This plugin adds a `DeviceLockPlugin` to each worker that has none.
+
+    Clients register this one because registering `DeviceLockPlugin` directly would replace the
+    instance that a supervised worker starts with.
+    """
 
     name = "tilepipe-installer"
     idempotent = True

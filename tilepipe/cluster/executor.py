@@ -1,7 +1,7 @@
-"""The executor that runs tasks on dask, and retries them when a worker or its device is lost.
+"""Run tasks on dask, and retry them when a worker or its device is lost.
 
-Each task is pinned to one worker. It is this module, and not dask, that submits it again, so that a
-task only ever reaches a worker that is fit for it.
+Each task is pinned to one worker. This module resubmits it, rather than dask, so that a task only
+ever reaches a worker that has passed the job's checks and has a usable device.
 """
 
 import itertools
@@ -27,11 +27,11 @@ from tilepipe.execution.progress import ChunkState, Monitor
 from tilepipe.execution.run_log import RunLog
 
 _POLL_SECONDS = 0.5
-_PATIENCE_SECONDS = 5  # before saying that there are no workers
-_LATECOMER_SECONDS = 15  # for a worker with a device to join others that have none
-_MAX_DEATHS = 5  # of workers that were running one and the same task
+_PATIENCE_SECONDS = 5  # the wait before warning that there are no workers
+_LATECOMER_SECONDS = 15  # the wait for a usable worker to join, when none is usable
+_MAX_DEATHS = 5  # the job fails when this many workers have died with the same task
 
-# A continent's COG has a header of 20 MB, which one task carries.
+# The header of a continent-sized COG is 20 MB, and one task carries it.
 warnings.filterwarnings("ignore", "Sending large graph")
 
 
@@ -44,7 +44,7 @@ class DaskExecutor(Executor):
         monitor: Monitor,
         log: RunLog,
     ) -> None:
-        """`processes` are given where the workers are this run's own."""
+        """Create the executor. `processes` is given only if this run started the workers itself."""
         self._client, self._init, self._processes = client, init, processes
         self.monitor, self._log = monitor, log
         self._workers: dict[str, WorkerState] = {}
@@ -109,6 +109,7 @@ class DaskExecutor(Executor):
             self.monitor.mark(task.chunk, state)
 
     async def _collect(self, future: Future[Any]) -> None:
+        """Await a future on the client's event loop, and queue its result or error for `wait`."""
         try:
             outcome = await future
         except BaseException as error:  # `wait` must learn of a cancellation too
@@ -116,10 +117,14 @@ class DaskExecutor(Executor):
         self._finished.put((future, outcome))
 
     def _is_setup(self, task: Task) -> bool:
-        """A task that sets up one worker is never moved to another."""
+        """Return whether a task sets up one worker, and so must never be moved to another."""
         return task.function is self._init or task.function is ASK_VERSION
 
     def _take_back(self, future: Future[Any]) -> Task:
+        """Stop tracking a future, and return its task.
+
+        The future is released, unless it is a setup task's.
+        """
         worker, task = self._running.pop(future)
         worker.busy -= 1
         if self._is_setup(task):
@@ -156,6 +161,7 @@ class DaskExecutor(Executor):
             self._quarantine(outcome.faults)
 
     def _on_worker_lost(self, task: Task) -> None:
+        """Queue a lost worker's task for a retry, or raise if too many have died running it."""
         self._mark(task, ChunkState.FAILED)
         task.lost_workers += 1
         if task.lost_workers == _MAX_DEATHS:
@@ -167,6 +173,7 @@ class DaskExecutor(Executor):
             self._retry_queue.append(task)
 
     def _quarantine(self, faults: Iterable[Fault]) -> None:
+        """Record new device faults, and have the workers that used those devices choose others."""
         for fault in faults:
             known = self._log.faults.get(fault.device_id.key)
             if known and known.wrong_numbers >= fault.wrong_numbers:
@@ -183,6 +190,7 @@ class DaskExecutor(Executor):
                     self._init_worker(worker)
 
     def _poll_workers(self) -> None:
+        """Set up new workers, drop those that have left, and fetch the quarantine list."""
         self._polled_at = time.monotonic()
         threads: dict[str, int] = self._client.nthreads()
         for address in self._workers.keys() - threads.keys():
@@ -211,7 +219,7 @@ class DaskExecutor(Executor):
             self._init_worker(worker)
 
     def _init_worker(self, worker: WorkerState) -> None:
-        """Have a worker choose and ready a device. It gets no other task until it has."""
+        """Have a worker choose and initialise a device. It gets no other task until it has."""
         worker.info = WorkerInfo()
         self.submit(worker, Task("greet", self._init, partial(self._on_info, worker), priority=3))
 

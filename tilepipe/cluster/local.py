@@ -1,4 +1,4 @@
-"""A cluster on this machine, on loopback."""
+"""Start a dask cluster on this machine, listening only on loopback."""
 
 import warnings
 from collections.abc import Iterator
@@ -19,13 +19,17 @@ from tilepipe.io import location
 
 async def _start_scheduler() -> Scheduler:
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Port .* is already in use")  # it takes a free one
+        warnings.filterwarnings("ignore", "Port .* is already in use")  # dask picks a free port
         dashboard = f"{LOOPBACK}:8787"
         return await start_scheduler(dashboard_address=dashboard, host=LOOPBACK, protocol="tcp")
 
 
 @contextmanager
 def local_cluster(run: Run, processes: WorkerProcesses) -> Iterator[Client]:
+    """Start a scheduler, connect the worker processes to it, and yield a client.
+
+    If there are no worker processes, one worker runs in this process.
+    """
     with ExitStack() as stack:
         stack.enter_context(quiet_dask())
         runner = LoopRunner()

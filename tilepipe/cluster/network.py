@@ -1,4 +1,4 @@
-"""Where a scheduler or a worker listens, and who may talk to it."""
+"""These are the address and TLS settings of schedulers, workers and clients."""
 
 from __future__ import annotations
 
@@ -13,20 +13,22 @@ LOOPBACK = "127.0.0.1"
 
 
 class Tls(NamedTuple):
-    """The paths of PEM files."""
+    """These are the paths of the PEM files for TLS. If none is given, plain TCP is used."""
 
     ca_file: str | None = None
     cert: str | None = None
-    key: str | None = None  # unless it is in `cert`
+    key: str | None = None  # not needed if `cert` holds the key
 
     @property
     def protocol(self) -> str:
         return "tls" if any(self) else "tcp"
 
     def address(self, given: str) -> str:
+        """Return the address, with `tls://` or `tcp://` added if it has no protocol."""
         return given if "://" in given else f"{self.protocol}://{given}"
 
     def security(self, role: str) -> Security | None:
+        """Return dask's `Security` for a client, worker or scheduler, or None without TLS."""
         from distributed import Security
 
         if not any(self):

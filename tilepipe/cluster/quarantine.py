@@ -1,4 +1,7 @@
-"""The devices that a cluster must not use. Its scheduler remembers them for as long as it runs."""
+"""Record which devices a cluster must not use.
+
+The list is kept in the scheduler's metadata, so it lasts for as long as the scheduler runs.
+"""
 
 from distributed import Client, Worker
 
@@ -16,5 +19,5 @@ def record_fault(client: Client, fault: Fault) -> None:
 
 
 async def record_fault_from_worker(worker: Worker, fault: Fault) -> None:
-    """For a worker that will not live to tell a client."""
+    """Record a fault from a worker that is about to exit, and so cannot report it to a client."""
     await worker.scheduler.set_metadata(keys=[_TOPIC, fault.device_id.key], value=list(fault))

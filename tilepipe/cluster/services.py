@@ -1,4 +1,4 @@
-"""A scheduler and workers that outlive any one job."""
+"""Run the long-lived scheduler and workers of `tilepipe scheduler` and `tilepipe worker`."""
 
 import asyncio
 import signal
@@ -29,7 +29,7 @@ _say = partial(print, flush=True)
 
 
 def serve_scheduler(host: str, port: int, dashboard: str, tls: Tls) -> None:
-    """Until SIGTERM or Ctrl-C."""
+    """Run a scheduler until SIGTERM or Ctrl-C."""
 
     async def serve() -> None:
         try:
@@ -55,7 +55,7 @@ def serve_scheduler(host: str, port: int, dashboard: str, tls: Tls) -> None:
 
 
 def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace) -> None:
-    """Until SIGTERM or Ctrl-C, or until the scheduler closes."""
+    """Run supervised worker processes until SIGTERM or Ctrl-C, or until the scheduler closes."""
     security = tls.security("worker") or Security()
     try:
         memory = options.memory_limit and parse_bytes(options.memory_limit)
@@ -96,7 +96,10 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
 
 
 def _default_processes(options: Namespace, devices: int) -> int:
-    """As many for each device. Sizes that the user gives are for one process on each."""
+    """Return the default number of worker processes, which is the same for each device.
+
+    If the user gives a thread count or a memory limit, there is one process for each device.
+    """
     least = devices or 1
     if options.nthreads or options.memory_limit:
         return least
@@ -104,7 +107,10 @@ def _default_processes(options: Namespace, devices: int) -> int:
 
 
 async def _probe_scheduler(scheduler: str, security: Security) -> None:
-    """dask's worker would take a refusal for a late scheduler, and try for ever."""
+    """Raise if the scheduler rejects this worker's connection.
+
+    A dask worker would treat the rejection as a scheduler that is not up yet, and retry for ever.
+    """
     try:
         comm = await connect(scheduler, _PROBE_SECONDS, **security.get_connection_args("worker"))
         await comm.close()
@@ -118,6 +124,11 @@ async def _probe_scheduler(scheduler: str, security: Security) -> None:
 
 
 def _attend(processes: list[WorkerProcess]) -> None:
+    """Wait for the worker processes to exit, and raise if one failed.
+
+    On an interrupt, retire them gracefully instead.
+    """
+
     def wait(until: float) -> None:
         while time.monotonic() < until and any(each.exit_code is None for each in processes):
             time.sleep(0.1)

@@ -1,4 +1,4 @@
-"""What dask runs: each task in a wrapper, and a first task that readies each worker."""
+"""Wrap tasks for dask, and define the first tasks that check and initialise each worker."""
 
 import pkgutil
 import secrets
@@ -21,12 +21,15 @@ from tilepipe.io.entries import File
 from tilepipe.io.location import Location
 from tilepipe.model.plan import Chunk
 
-# It takes no tilepipe to unpickle this.
+# This can be unpickled even where tilepipe is not installed.
 ASK_VERSION = partial(pkgutil.resolve_name, "tilepipe:__version__")
 
 
 def version_mismatch(answer: object) -> str | None:
-    """`answer` is what `ASK_VERSION` returned or raised."""
+    """Return a message if another process has a different tilepipe version, or else None.
+
+    `answer` is what `ASK_VERSION` returned or raised there.
+    """
     if answer == __version__:
         return None
     has = f"tilepipe {answer}" if isinstance(answer, str) else "no tilepipe that it can import"
@@ -35,7 +38,7 @@ def version_mismatch(answer: object) -> str | None:
 
 @dataclass(frozen=True, slots=True)
 class TaskWrapper:
-    """What dask runs."""
+    """dask calls this wrapper, which applies the quarantine list and then runs a task."""
 
     function: TaskFunction
     quarantined: Sequence[Fault]
@@ -53,11 +56,11 @@ class TaskWrapper:
 
 @dataclass(frozen=True, slots=True)
 class InitWorker:
-    """A worker's first task: it readies its device, and says what it has."""
+    """This task runs first on a worker. It initialises a device, and returns a `WorkerInfo`."""
 
     context: TaskContext
     chunk_size: int
-    samples: Sequence[File] | None  # for it to find, unless it is the client's own
+    samples: Sequence[File] | None  # files that it must be able to see; None on a local cluster
 
     def __call__(self, worker: WorkerResources) -> WorkerInfo:
         try:
@@ -69,6 +72,7 @@ class InitWorker:
             return WorkerInfo(unusable_reason=str(error), lacks_device=isinstance(error, NoDevice))
 
     def _check(self, samples: Sequence[File]) -> int | None:
+        """Check a remote worker's paths, and return its limit on tasks if it is short of memory."""
         check_paths(samples, [writer.location for writer in self.context.writers])
         threads, memory = get_worker().state.nthreads, get_worker().memory_manager.memory_limit
         if memory and (fit := threads_that_fit(memory, self.chunk_size)) < threads:
@@ -82,13 +86,14 @@ _REMEDY = "Mount it at the same path on every worker, or use s3://."
 
 
 def sample_sources(chunks: Sequence[Chunk]) -> tuple[File, ...]:
-    """One file from each folder of sources, or from enough of them."""
+    """Return one source file from each folder, or from a sample if there are many folders."""
     files = {raster.key: raster.files[0].outermost for chunk in chunks for raster in chunk.rasters}
     by_folder = list({file.location.parent: file for file in files.values()}.values())
     return tuple(by_folder[:: len(by_folder) // _MAX_SAMPLES + 1])
 
 
 def check_paths(sources: Sequence[File], outputs: Sequence[Location]) -> None:
+    """Raise unless this worker sees the client's source files, and can write to its staging."""
     for source in sources:
         if not (found := source.location.stat()):
             raise TilepipeError(f"{source}: this source is not there. {_REMEDY}")

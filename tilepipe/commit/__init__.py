@@ -1,1 +1,1 @@
-"""Stage encoded tiles, journal which of them count, and publish each output whole."""
+"""Stage encoded tiles, record the committed ones in a journal, and publish outputs atomically."""

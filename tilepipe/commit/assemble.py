@@ -1,4 +1,4 @@
-"""Copy staged bytes into an output's files. Doing any of it twice is harmless."""
+"""Copy staged bytes into an output's files. Every copy is safe to run twice."""
 
 import os
 import sys
@@ -16,21 +16,21 @@ from tilepipe.formats.writer import Segment, Span, segment_size
 from tilepipe.io.location import Location
 from tilepipe.io.s3 import etag, s3_code
 
-_THREADS = 4  # for what the client writes itself
+_THREADS = 4  # for the copies that the client does itself
 
 _TAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
 
 
 @dataclass(frozen=True, slots=True)
 class FileRange:
-    """Of a local file, whose folder exists."""
+    """This copy writes one byte range of a local file, whose folder must already exist."""
 
     location: Location
     segments: Sequence[Segment]
     offset: int
 
     def write(self, pieces: list[bytes | memoryview], staging: Staging) -> None:
-        # In one write, for threads take turns at a file. Unlike bytes, numpy joins without the GIL.
+        # Write once, as writes to one file are serialised. numpy joins the pieces without the GIL.
         whole = np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])
         with self.location.explained("write"):
             # Not truncated: a second attempt must never undo the first, even for a moment.
@@ -39,29 +39,30 @@ class FileRange:
                 file.seek(self.offset)
                 file.write(whole.data)
                 file.flush()
-                if sys.platform == "linux":  # start it on its way to the disk, and do not wait
+                if sys.platform == "linux":  # start write-back to the disk without waiting
                     os.posix_fadvise(descriptor, self.offset, whole.size, os.POSIX_FADV_DONTNEED)
 
 
 @dataclass(frozen=True, slots=True)
 class Upload:
-    """A whole file, to S3."""
+    """This copy uploads a whole file to S3 in one request."""
 
     location: Location
     segments: Sequence[Segment]
-    token: bytes  # of the run's claim
+    token: bytes  # identifies the run's claim
 
     def write(self, pieces: list[bytes | memoryview], staging: Staging) -> None:
         body = b"".join(pieces)
-        # However late these arrive, they cannot replace what a newer run has written.
+        # These PUTs are conditional, so a late one cannot replace what a newer run has written.
         if self._put(body, staging, IfNoneMatch="*"):
             return
         if (old := self.location.stat()) and self._put(body, staging, IfMatch=etag(old.version)):
             return
         staging.confirm(self.token)
-        self.location.write(body)  # the store takes no conditions, or this task ran twice
+        self.location.write(body)  # the store has no conditional PUT, or this task ran twice
 
     def _put(self, body: bytes, staging: Staging, **condition: str) -> bool:
+        """Try a conditional PUT, and return False if the condition fails or is not supported."""
         staging.confirm(self.token)
         try:
             self.location.call_s3("put_object", Body=body, **condition)
@@ -74,7 +75,7 @@ class Upload:
 
 @dataclass(frozen=True, slots=True)
 class UploadPart:
-    """Of a multipart upload to S3."""
+    """This copy uploads one part of an S3 multipart upload."""
 
     location: Location
     segments: Sequence[Segment]
@@ -89,18 +90,22 @@ class UploadPart:
 
 
 Copy = FileRange | Upload | UploadPart
-# This does the copies, or has workers do them, and returns their replies in order.
+# Such a function does the copies, here or on workers, and returns their replies in order.
 RunCopies = Callable[[Iterable[Copy]], list[object]]
 
 
 def assemble(staging: Staging, copy: Copy) -> object:
+    """Write a copy's segments to the output, and return the store's reply, if there is one."""
     staged = staging.read([segment for segment in copy.segments if isinstance(segment, Span)])
     pieces = [next(staged) if isinstance(each, Span) else each for each in copy.segments]
     return copy.write(pieces, staging)
 
 
 def assemble_from_afar(staging: Staging, copy: Copy) -> object:
-    """On a shared disk, the client's syncing need not reach what this machine has cached."""
+    """Do a copy on a worker, and fsync the file if it is on a disk.
+
+    On a shared disk, the client's fsync may not flush what this machine has cached.
+    """
     reply = assemble(staging, copy)
     if isinstance(copy, FileRange):
         with copy.location.explained("write"):
@@ -109,7 +114,7 @@ def assemble_from_afar(staging: Staging, copy: Copy) -> object:
 
 
 def sync(path: Path) -> None:
-    """Of a file or a folder."""
+    """Flush a file or a folder to the disk with fsync."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -123,7 +128,10 @@ def copy_here(staging: Staging, copies: Iterable[Copy]) -> list[object]:
 
 
 def split_segments(segments: Iterable[Segment], least: int) -> Iterator[tuple[int, list[Segment]]]:
-    """Runs of at least `least` bytes, but for the last, each with its offset."""
+    """Group consecutive segments, and yield each group with its byte offset.
+
+    Every group but the last has at least `least` bytes.
+    """
     run: list[Segment] = []
     offset = size = 0
     for segment in segments:

@@ -1,6 +1,6 @@
-"""One run at a time holds an output, from its first staged chunk until it is published.
+"""A claim gives one run sole use of an output, from its first staged chunk until it is published.
 
-`disk` and `s3` say how a claim is taken, and how the output is made to appear whole.
+The modules `disk` and `s3` implement how a claim is taken, and how an output is published.
 """
 
 import secrets
@@ -18,6 +18,11 @@ from tilepipe.io.location import Location
 
 
 class Claim(ABC):
+    """A claim is one run's exclusive right to stage and publish one output.
+
+    A random token, written to the staging folder, identifies the run that holds it.
+    """
+
     workers_speed_publishing: ClassVar[bool]
 
     def __init__(self, output: Location, overwrite: bool) -> None:
@@ -26,11 +31,14 @@ class Claim(ABC):
 
     @abstractmethod
     def publish(self, layouts: Sequence[FileLayout], run: RunCopies) -> None:
-        """Assemble the output out of sight, then show it. If this fails, `held` undoes it."""
+        """Assemble the output where readers cannot see it, then make it visible.
+
+        If this fails, `held` rolls it back.
+        """
 
     @abstractmethod
     def _take(self, until: ExitStack) -> None:
-        """Create the staging under this claim's token, and clear up after any earlier run."""
+        """Create the staging folder with this claim's token, and clean up after any earlier run."""
 
     @abstractmethod
     def _undo_publishing(self) -> None: ...
@@ -48,7 +56,11 @@ class Claim(ABC):
 
     @contextmanager
     def held(self) -> Iterator[Self]:
-        """Hold the output's staging for this run alone. It is left behind only if it holds work."""
+        """Hold the claim for the duration of a `with` block.
+
+        The staging folder is removed afterwards, unless the block fails and there is work to
+        resume.
+        """
         with ExitStack() as stack:
             try:
                 self._take(stack)
@@ -68,7 +80,10 @@ class Claim(ABC):
                 self._remove_staging()
 
     def _replaceable(self) -> set[str]:
-        """Check the output's path again, since hours may have passed. Return the files below it."""
+        """Raise unless the output may still be replaced, and return the files below its path.
+
+        The check is repeated here because hours may have passed since the job began.
+        """
         self.confirm()
         try:
             return refuse_if_taken(self.output, self.overwrite)
@@ -76,7 +91,10 @@ class Claim(ABC):
             raise TilepipeError(f"{refusal} The work done so far is kept.") from None
 
     def _give_up(self, error: BaseException) -> None:
-        """Keep finished work, and nothing else. What fails here is done by the next run."""
+        """Clean up after a failed run, keeping only its committed work.
+
+        If the cleanup itself fails, the next run does it.
+        """
         try:
             holder = self.staging.holder()
         except TilepipeError:
@@ -91,4 +109,4 @@ class Claim(ABC):
             elif holder is None:  # a newer run has finished, and our workers wrote here after it
                 self._remove_staging()
         if holder != self.token and isinstance(error, TilepipeError):
-            self.confirm()  # being taken over is the true cause of whatever went missing
+            self.confirm()  # report the takeover, which is the real cause of the error

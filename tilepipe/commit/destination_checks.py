@@ -1,4 +1,4 @@
-"""Whether a job may write where it asks to."""
+"""Check that a job may write to its output paths."""
 
 import json
 import os
@@ -9,10 +9,11 @@ from tilepipe.errors import Refused
 from tilepipe.formats.registry import all_formats
 from tilepipe.io.location import Location
 
-_PUBLISHING = "publishing"  # in staging: the files at the output's path that a run may delete
+_PUBLISHING = "publishing"  # a file in staging, which lists output files that a run may delete
 
 
 def refuse_if_source(output: Location, sources: Iterable[Location]) -> None:
+    """Raise if writing the output would replace one of the sources."""
     place = output.resolved()
     for source in sources:
         if source.resolved().startswith(place):
@@ -23,7 +24,11 @@ def refuse_if_source(output: Location, sources: Iterable[Location]) -> None:
 
 
 def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
-    """Returns, on S3, the files below the output's path, all of which may be deleted."""
+    """Raise if something that must not be replaced is at the output's path.
+
+    Otherwise return the names of the files below that path. On S3 the listing is recursive, and all
+    of those files may be deleted.
+    """
     is_file = output.stat() is not None
     # A folder on disk can be empty. On S3 it cannot, but one name can be a file and a folder.
     on_disk = output.is_local
@@ -47,9 +52,10 @@ def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
 
 
 def being_published(output: Location) -> set[str]:
-    """The files that an unfinished upload was to write or to delete."""
+    """Return the names of the files that an unfinished upload was going to write or delete."""
     return set(json.loads((Staging.beside(output).folder / _PUBLISHING).read_if_there() or b"[]"))
 
 
 def record_publishing(output: Location, names: Iterable[str]) -> None:
+    """Record in staging which files an upload is about to write or delete."""
     (Staging.beside(output).folder / _PUBLISHING).write(json.dumps(sorted(names)).encode())

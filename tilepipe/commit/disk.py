@@ -1,7 +1,7 @@
 """Claim and publish an output on a disk.
 
-A lock turns a second run away, and dies with its holder. The output is assembled as a draft in its
-staging folder, and a rename shows it.
+A file lock keeps a second run out, and is released when its process dies. The output is assembled
+as a draft in its staging folder, and then renamed into place.
 """
 
 import os
@@ -26,7 +26,7 @@ class DiskClaim(Claim):
 
     @property
     def _set_aside(self) -> Path:
-        """An old output waits here between the two renames that replace a folder."""
+        """Return where the old output is kept between the two renames that replace a folder."""
         return self.staging.folder.path / "replaced"
 
     def publish(self, layouts: Sequence[FileLayout], run: RunCopies) -> None:
@@ -38,17 +38,17 @@ class DiskClaim(Claim):
             # Without this, a power cut could leave a file of zeros that looks whole.
             list(in_parallel(sync, [draft, *draft.rglob("*")], _THREADS))
             self._replaceable()
-            if os.path.lexists(set_aside):  # from a run that died with its output in place
+            if os.path.lexists(set_aside):  # left by a run that died after it had published
                 set_aside.rename(drafts.path / "older")
             if os.path.lexists(output) and (draft.is_dir() or output.is_dir()):
                 output.rename(set_aside)
             draft.replace(output)
             sync(output.parent)
-            if os.path.lexists(set_aside):  # so that it is never put back half deleted
+            if os.path.lexists(set_aside):  # move it, so it is never restored half deleted
                 set_aside.rename(drafts.path / "old")
 
     def _assemble(self, layouts: Sequence[FileLayout], draft: Location, run: RunCopies) -> None:
-        literal: list[Copy] = []  # these hold nothing staged, so they are no work for a worker
+        literal: list[Copy] = []  # copies with no staged bytes, which the client does itself
         for folder in {(draft / layout.name).parent for layout in layouts}:
             folder.make_folder()
 
@@ -67,11 +67,12 @@ class DiskClaim(Claim):
     def _take(self, until: ExitStack) -> None:
         self.staging.folder.make_folder()
         until.enter_context(locked(self.staging.folder.path, wait=False))
-        self._undo_publishing()  # these two come first: what they free may have filled the disk
+        self._undo_publishing()  # this and `sweep` come first, to free space on a full disk
         self.staging.sweep()
         self.staging.create(self.token)
 
     def _undo_publishing(self) -> None:
+        """Restore the old output if nothing has replaced it, and delete all drafts."""
         with self.output.explained("put back"):
             if os.path.lexists(self._set_aside) and not os.path.lexists(self.output.path):
                 self._set_aside.rename(self.output.path)

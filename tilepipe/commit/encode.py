@@ -1,4 +1,4 @@
-"""On a worker: turn one node's heights into a staged part."""
+"""Encode one pyramid node's heights as tiles, and stage them. This runs on a worker."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,7 +18,7 @@ from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.pixels import cut_tile
 from tilepipe.kernels.quantize import quantize
 
-_OVERVIEW_THREADS = 4  # the last ones are made while all else waits
+_OVERVIEW_THREADS = 4  # the last overviews are made when no other task can run
 
 
 def stage_node(
@@ -29,7 +29,11 @@ def stage_node(
     blob: str,
     backend: Backend | None = None,
 ) -> StagedNode:
-    """`heights` are settled, and fill the node's window. A chunk comes with its `backend`."""
+    """Encode a node's tiles, write them to the staging blob `blob`, and return what was staged.
+
+    `heights` must be quantized already, and must fill the node's window. `backend` is given for a
+    chunk, and is None for an overview.
+    """
     pyramid, size = writer.pyramid, writer.pyramid.tile_size
     parent_level = pyramid.parent_level(node)
     levels = Levels(heights, pyramid.window(node, node.level), parent_level - node.level)
@@ -56,7 +60,7 @@ def stage_node(
 
 
 def gather_overview_inputs(writer: Writer, node: Node, inputs: Sequence[OverviewInput]) -> Heights:
-    """Put a node's heights together from what the nodes below it have staged."""
+    """Build an overview node's heights from the inputs that its children have staged."""
     window = writer.pyramid.window(node, node.level)
     heights = void(window.shape)
     with stage("read"):
@@ -68,6 +72,7 @@ def gather_overview_inputs(writer: Writer, node: Node, inputs: Sequence[Overview
 
 
 def _encode(levels: Levels, writer: Writer, spec: OutputSpec, backend: Backend | None) -> Encoded:
+    """Encode the tiles of every level, with the back end if it can, and with the writer if not."""
     size = writer.pyramid.tile_size
     if backend and writer.codec == TIFF_DEFLATE and (done := backend.encode(levels, spec.nodata)):
         return done

@@ -1,4 +1,4 @@
-"""Which nodes of each output are committed, and which overviews can be made next."""
+"""Track which pyramid nodes of an output are committed, and which overviews can be made next."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,14 @@ from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import TileIndex, Writer
 from tilepipe.model.plan import Chunk
 
-_REVOKED = {"revoked": True}  # the notes of a record that cancels the one before it
+_REVOKED = {"revoked": True}  # the stats of a record that cancels the one before it
 
 
 class Ledger:
-    """One output's."""
+    """A ledger tracks the committed chunks and overviews of one output, and writes its journal."""
 
     def __init__(self, writer: Writer, chunks: Sequence[Chunk], claim: Claim) -> None:
-        """Until `claim` is held, a ledger can only be read."""
+        """Load what earlier runs committed. The ledger is read-only until `claim` is held."""
         self.writer, self.claim = writer, claim
         self.staging = claim.staging
         self.ready_overviews: deque[Node] = deque()  # overviews whose children are all committed
@@ -29,7 +29,7 @@ class Ledger:
         self._staged: dict[Node, StagedNode] = {}
         self._children: dict[Node, list[Node]] = defaultdict(list)
         nodes = [writer.pyramid.leaf(chunk.square) for chunk in chunks]
-        for node in nodes:  # grows as it goes
+        for node in nodes:  # the loop appends to this list
             for parent in writer.pyramid.parents(node):
                 if parent not in self._children:
                     nodes.append(parent)
@@ -49,11 +49,12 @@ class Ledger:
         return bool(self._earlier)
 
     def earlier(self, inputs: str) -> Record | None:
-        """What an earlier try committed for these inputs."""
+        """Return the record that an earlier attempt committed for these inputs, unless revoked."""
         record = self._earlier.get(fingerprint(self._settings, inputs))
         return record if record and record.stats != _REVOKED else None
 
     def commit(self, node: Node, inputs: str, staged: StagedNode, stats: dict[str, Any]) -> None:
+        """Mark a node as done, and write its journal record in the background."""
         self._unwritten.put(Record(fingerprint(self._settings, inputs), staged, stats))
         self._writes.append(self._journal_writer.submit(self._write_journal))
         while self._writes and self._writes[0].done():
@@ -64,6 +65,11 @@ class Ledger:
         self.commit(node, self.inputs(node), staged, {})
 
     def accept(self, node: Node, staged: StagedNode) -> None:
+        """Mark a node as done, without writing to the journal.
+
+        A parent whose children are now all done is resumed from the journal if possible, and is
+        otherwise added to `ready_overviews`.
+        """
         self._staged[node] = staged
         for parent in self.writer.pyramid.parents(node):
             self._awaited[parent] -= 1
@@ -75,9 +81,10 @@ class Ledger:
                 self.ready_overviews.append(parent)
 
     def revoke(self, leaves: Mapping[Node, str]) -> None:
-        """Take back chunks, given with their inputs, and all above them, from later tries too.
+        """Cancel some committed chunks and the overviews above them, for later attempts too.
 
-        Every overview that can be made is then due, so none may still be under way.
+        `leaves` maps each chunk's node to the fingerprint of its inputs. Every overview that can be
+        made is then queued again, so no overview task may still be running.
         """
         for leaf, inputs in leaves.items():
             self._unwritten.put(
@@ -85,7 +92,7 @@ class Ledger:
             )
         self._journal_writer.submit(self._write_journal).result()
         nodes = list(leaves)
-        for node in nodes:  # grows as it goes
+        for node in nodes:  # the loop appends to this list
             if self._staged.pop(node, None):
                 for parent in self.writer.pyramid.parents(node):
                     self._awaited[parent] += 1
@@ -94,7 +101,11 @@ class Ledger:
         self.ready_overviews = deque(node for node in ready if node not in self._staged)
 
     def inputs(self, overview: Node) -> str:
-        """Names the very blobs below it, so that redoing a chunk revokes all above."""
+        """Return the fingerprint of an overview's inputs.
+
+        It covers the names of the children's blobs, so redoing a chunk invalidates every overview
+        above it.
+        """
         return fingerprint(
             overview, [self._staged[child].blob for child in self._children[overview]]
         )
@@ -107,6 +118,7 @@ class Ledger:
         ]
 
     def index(self) -> TileIndex:
+        """Return the index of all the committed tiles."""
         tiles = [(staged.blob, staged.tiles) for staged in self._staged.values()]
         return TileIndex(tiles, self.staging.read)
 
@@ -117,7 +129,7 @@ class Ledger:
             self._writes.popleft().result()
 
     def _write_journal(self) -> None:
-        """All that has gathered while the last write was under way."""
+        """Write, as one journal file, all the records that were queued since the last write."""
         if records := [self._unwritten.get() for _ in range(self._unwritten.qsize())]:
             self.claim.confirm()
             self.staging.commit(records)

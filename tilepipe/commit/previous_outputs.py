@@ -1,4 +1,4 @@
-"""Tell a job's earlier outputs from the sources that they lie among."""
+"""Recognise a job's earlier outputs among its source files, so that they are not used as input."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,10 +12,10 @@ from tilepipe.io.store import Stat
 def previous_output_files(
     outputs: Sequence[Output], source: Location, files: Mapping[Location, Stat]
 ) -> set[Location]:
-    """Those of a source's `files` that tilepipe wrote at one of these outputs' paths.
+    """Return those of a source's `files` that tilepipe wrote at one of these outputs' paths.
 
-    Any other file there stays a source, and so refuses the job. So does all that a source names
-    by the output's own path.
+    Any other file at such a path stays a source, so that the job is then refused. The same goes for
+    every file of a source whose own path is an output's path, or lies below it.
     """
     paths = {file: file.resolved() for file in files} if outputs else {}
     own: set[Location] = set()
@@ -24,13 +24,16 @@ def previous_output_files(
         inside = [file for file, path in paths.items() if path.startswith(root)]
         if inside and not source.resolved().startswith(root):
             written = _written(output)
-            # By content too: two stores may have one address.
+            # Compare size and version too, since two different stores may use the same URL.
             own.update(it for it in inside if written.get(paths[it][len(root) : -1]) == files[it])
     return own
 
 
 def _written(output: Location) -> dict[str, Stat]:
-    """By path below the output's, which is empty for a single file."""
+    """Return the files that tilepipe wrote at an output, keyed by path relative to it.
+
+    The key is empty if the output is a single file.
+    """
     files = {"": stat} if (stat := output.stat()) else output.files()
     names = set() if stat else being_published(output)
     for each in all_formats().values():

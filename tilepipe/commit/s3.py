@@ -1,8 +1,8 @@
 """Claim and publish an output on S3.
 
-S3 has no lock, and a dead run looks like a slow one. So the newer run takes over, and the older
-stops when it sees that. Each multipart upload is noted in staging before it begins, because one
-that is left unfinished is invisible, and is billed.
+S3 has no locks, and a dead run cannot be told from a slow one. So the newer run takes over, and the
+older one stops when it notices. Each multipart upload is recorded in staging before it begins,
+because an unfinished one does not show in listings but is still billed.
 """
 
 import json
@@ -39,7 +39,11 @@ class S3Claim(Claim):
             self._delete(old)  # the files of a folder that this file replaces
 
     def _upload_folder(self, layouts: Sequence[FileLayout], old: set[str], run: RunCopies) -> None:
-        """S3 cannot rename, so markers go first and come last, and nobody reads a mixture."""
+        """Upload an output that is a folder, in place of the files `old`.
+
+        S3 cannot rename. So the marker files, by which readers recognise the output, are deleted
+        first and written last, and no reader sees a mixture of old and new files.
+        """
         output, new = self.output, {layout.name for layout in layouts}
         deletable = old | being_published(output)
         record_publishing(output, deletable | new)
@@ -82,13 +86,17 @@ class S3Claim(Claim):
             file.call_s3("complete_multipart_upload", UploadId=upload, MultipartUpload=listed)
 
     def _begin_multipart(self, name: str) -> str:
+        """Record a file's open uploads in staging, then start a new one and return its ID."""
         self.confirm()
         note = self.staging.folder / "uploads" / secrets.token_hex(8)
         note.write(json.dumps([name, _open_uploads(self.output / name)]).encode())
         return str((self.output / name).call_s3("create_multipart_upload")["UploadId"])
 
     def _delete(self, names: Iterable[str]) -> None:
-        """Delete markers first, from the top down, so that nobody takes a lost file for a void."""
+        """Delete files of the output, starting with the marker files, from the top folder down.
+
+        Otherwise a reader could mistake a deleted file for nodata.
+        """
 
         def rank(name: str) -> tuple[bool, int]:
             return (False, name.count("/")) if _is_marker(name) else (True, 0)
@@ -102,7 +110,10 @@ class S3Claim(Claim):
         self._undo_publishing()
 
     def _undo_publishing(self) -> None:
-        """Abort all uploads that began after a key was noted, as an ID may not have reached us."""
+        """Abort every multipart upload that began after its key was recorded in staging.
+
+        Uploads are found by key, because the reply that held an upload's ID may have been lost.
+        """
         notes = self.staging.folder / "uploads"
         found = notes.files()
         for name, earlier in (json.loads((notes / note).read()) for note in found):

@@ -1,11 +1,11 @@
-"""Work in progress, kept beside its output: blobs of tiles, and a journal of which ones count.
+"""Keep unfinished work beside its output, as blobs of tiles and a journal of the committed blobs.
 
     .NAME.tilepipe/blobs/NODE-NONCE     written once, by one attempt at one node
     .NAME.tilepipe/journal/TIME-NONCE   "FORMAT CRC", then a JSON list of records
     .NAME.tilepipe/claim                names the one run that may commit, publish and tidy up
 
-An attempt that runs twice leaves two blobs. Only the client writes the journal, and only for the
-first result that it gets, so every output takes the same attempt.
+A task that runs twice leaves two blobs. Only the client writes the journal, and only for the first
+result that it gets, so every output uses the same attempt.
 """
 
 import base64
@@ -29,15 +29,15 @@ from tilepipe.io.location import Location
 
 FORMAT = 1
 _CONCURRENT_REQUESTS = 8
-_CONCURRENT_PAGES = 32  # they are small, and a long job leaves thousands
+_CONCURRENT_PAGES = 32  # journal files are small, and a long job leaves thousands
 
 
 class Superseded(TilepipeError):
-    """A newer run has the output."""
+    """A newer run has taken over the output."""
 
 
 class OverviewInput(NamedTuple):
-    """Raw float32 heights for the node above."""
+    """An overview input locates the raw float32 heights that a node staged for its parent."""
 
     window: Window
     span: Span
@@ -45,7 +45,10 @@ class OverviewInput(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StagedNode:
-    """What one attempt at one node staged for one output. No blob exists if all was void."""
+    """A staged node describes what one attempt at one pyramid node wrote for one output.
+
+    If every pixel was void, no blob was written.
+    """
 
     blob: str
     tiles: Tiles
@@ -62,12 +65,16 @@ class StagedNode:
 
 
 class Record(NamedTuple):
-    fingerprint: str  # of all that went into the part
+    """A record is the journal's entry for one committed node."""
+
+    fingerprint: str  # of all the inputs and settings that made the node
     staged: StagedNode
     stats: dict[str, Any]  # for the report
 
 
 class Staging:
+    """This class reads and writes the staging folder of one output."""
+
     def __init__(self, folder: Location) -> None:
         self.folder, self.blobs = folder, folder / "blobs"
         self.journal, self.claim = folder / "journal", folder / "claim"
@@ -80,16 +87,21 @@ class Staging:
         return self.folder.is_folder()
 
     def create(self, token: bytes) -> None:
-        """Also proves, before any work is done, that the place can be written."""
+        """Create the folder and write the claim's token.
+
+        This also proves, before any work is done, that the location is writable.
+        """
         self.blobs.make_folder()
         self.journal.make_folder()
         self.claim.write(token)
         (self.folder / "README").write(b"Unfinished work of tilepipe. Delete it to start again.\n")
 
     def holder(self) -> bytes | None:
+        """Return the token of the run that holds the claim, or None if there is no claim."""
         return self.claim.read_if_there()
 
     def confirm(self, token: bytes) -> None:
+        """Raise `Superseded` unless the run with this token still holds the claim."""
         if self.holder() != token:
             raise Superseded(
                 f"{self.folder}: a newer run has taken over this output, or the folder was "
@@ -97,12 +109,16 @@ class Staging:
             )
 
     def commit(self, records: Iterable[Record]) -> None:
+        """Add the records to the journal, as one new file."""
         body = json.dumps([_to_json(record) for record in records]).encode()
         name = f"{time.time_ns():020}-{secrets.token_hex(4)}"
         (self.journal / name).write(b"%d %d\n" % (FORMAT, isal_zlib.crc32(body)), body)
 
     def committed(self) -> dict[str, Record]:
-        """By fingerprint, the latest of each, leaving out any whose blob is missing or short."""
+        """Return the latest record for each fingerprint.
+
+        Records whose blob is missing, or has the wrong size, are ignored.
+        """
         if not (names := self.journal.files()):
             return {}
         sizes = {name: stat.size for name, stat in self.blobs.files().items()}
@@ -111,7 +127,10 @@ class Staging:
         return {r.fingerprint: r for r in records if sizes.get(r.staged.blob, 0) == r.staged.size}
 
     def read(self, spans: Sequence[Span]) -> Iterator[memoryview]:
-        """Each span's bytes, checked. Neighbours in a blob are fetched together."""
+        """Yield each span's bytes, after checking its CRC.
+
+        Adjacent spans of one blob are fetched in a single read.
+        """
         runs: list[list[Span]] = []
         for span in spans:
             last = runs[-1][-1] if runs else None
@@ -123,7 +142,7 @@ class Staging:
             yield from pieces
 
     def sweep(self) -> None:
-        """Remove the blobs that do not count. No run may be staging meanwhile."""
+        """Remove the blobs that are not committed. No run may be staging meanwhile."""
         if names := self.blobs.files().keys():
             self.blobs.remove_files(names - {r.staged.blob for r in self.committed().values()})
 
@@ -138,6 +157,7 @@ class Staging:
             list(pool.map(check, self.committed().values()))
 
     def _read_run(self, run: list[Span]) -> list[memoryview]:
+        """Read adjacent spans of one blob. If a CRC is wrong, delete the blob and raise."""
         blob, first = self.blobs / run[0].blob, run[0].start
         data = memoryview(blob.read_if_there(first, run[-1].start + run[-1].size) or b"")
         pieces = [data[span.start - first :][: span.size] for span in run]
@@ -150,6 +170,7 @@ class Staging:
         return pieces
 
     def _read_page(self, name: str) -> list[Record]:
+        """Return the records in one journal file."""
         head, _, body = (self.journal / name).read().partition(b"\n")
         version, _, crc = head.partition(b" ")
         if crc != b"%d" % isal_zlib.crc32(body) or not body:

@@ -1,4 +1,4 @@
-"""Words in, a frozen and validated job out."""
+"""Turn a YAML file or a mapping into a frozen, validated `Config`."""
 
 from tilepipe.config.load import load_config, parse_config
 from tilepipe.config.model import Config, Run, Source

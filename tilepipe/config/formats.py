@@ -1,12 +1,14 @@
-"""The registry of output formats. Each line stands for the package of that name in `formats/`.
+"""List the output formats. Each entry names a package in `tilepipe/formats/`.
 
-It is here, and holds only what a config must know, so that reading a config loads no encoder.
+The list is here, and holds only what validation needs, so that reading a config imports no encoder.
 """
 
 from typing import NamedTuple
 
 
 class FormatInfo(NamedTuple):
+    """This is what config validation needs to know about an output format."""
+
     suffixes: tuple[str, ...]
     compressions: tuple[str, ...]  # the first is the default
     is_web_tiles: bool = False  # if so, the target is whole tiles of a web map's zoom

@@ -1,4 +1,4 @@
-"""Read a config file, and say on which line it is wrong."""
+"""Read and validate a config, and report each error with its line number."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,10 +16,11 @@ from tilepipe.config.model import Config
 from tilepipe.config.variables import Steps, Variables
 from tilepipe.errors import Refused
 
-_UNWRITTEN = "/unwritten.tif"  # stands in where no output is needed
+_UNWRITTEN = "/unwritten.tif"  # a placeholder for when no output is needed
 
 
 def load_config(path: Path, *, needs_outputs: bool = True) -> Config:
+    """Read and validate a YAML config file, filling in `${NAME}` from the environment."""
     try:
         data = YAML().load(content := path.read_bytes())
     except OSError as error:
@@ -42,9 +43,9 @@ def parse_config(
     *,
     needs_outputs: bool = True,
 ) -> Config:
-    """Validate a mapping, whose relative paths start at `folder`.
+    """Validate a mapping as a config. Its relative paths start at `folder`.
 
-    Without an `environment`, `${NAME}` is plain text.
+    Error messages start with `name`. Without an `environment`, `${NAME}` is plain text.
     """
     if not isinstance(data, Mapping):
         raise Refused(f"{name}: this is not a job. A config has `sources`, `target` and `outputs`.")
@@ -63,7 +64,7 @@ def parse_config(
 
 
 def _syntax(error: MarkedYAMLError, content: bytes) -> str:
-    """The line, and what is wrong on it."""
+    """Describe a YAML syntax error as "LINE: what is wrong and how to fix it"."""
     problem, line = str(error.problem), error.problem_mark.line + 1
     if isinstance(error, DuplicateKeyError):
         # The rest of the message quotes both values, which may be secrets.
@@ -77,6 +78,7 @@ def _syntax(error: MarkedYAMLError, content: bytes) -> str:
 
 
 def _describe(problem: ErrorDetails) -> tuple[Steps, str]:
+    """Return the key path of a pydantic error, and a message for the user."""
     steps = list(problem["loc"])
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if problem["type"] == "wrong_key":
@@ -93,7 +95,11 @@ def _describe(problem: ErrorDetails) -> tuple[Steps, str]:
 
 
 def _locate(node: Any, steps: Sequence[str | int]) -> str:
-    """The line of as much of a key as the user wrote, and the key as they would write it."""
+    """Return ":LINE: KEY" for a key path, with the key spelled as the user would write it.
+
+    The line is that of the deepest part of the path that is in the file, and is left out if
+    unknown.
+    """
     key, line = "", None
     for step in steps:
         if isinstance(step, str):

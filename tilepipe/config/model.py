@@ -1,4 +1,4 @@
-"""The keys of a config. docs/config.md describes them."""
+"""Define a config's top-level keys, and those of `sources` and `run`. See docs/config.md."""
 
 from itertools import pairwise
 from typing import Annotated, Self
@@ -14,52 +14,55 @@ from tilepipe.core.device_choice import DEVICE_TIMEOUT, DeviceChoice
 
 class Source(Section):
     path: v.Place
-    """A file, archive, folder or glob: local, s3:// or https://."""
+    """Read this file, archive, folder or glob, which may be local, s3:// or https://."""
     member: str | None = None
-    """A pattern for the rasters to take, where it is ambiguous."""
+    """Use the rasters inside that match this pattern, where the choice is ambiguous."""
     crs: v.Crs | None = None
-    """Supplies or overrides the files' own CRS."""
+    """Supply or override the files' own CRS."""
     nodata: v.Number | None = None
-    """Supplies or overrides the value that marks voids."""
+    """Supply or override the value that marks voids."""
     units: v.Units | None = None
-    """Supplies or overrides the unit of the heights."""
+    """Supply or override the unit of the heights."""
     vertical_crs: v.VerticalCrs | None = None
-    """Supplies or overrides the heights' datum: a code, or ellipsoidal."""
+    """Supply or override the heights' datum, with a vertical CRS or `ellipsoidal`."""
     operation: str | None = None
-    """The datum operation to use, in place of the one that tilepipe would choose."""
+    """Use this datum operation (an EPSG code, name or PROJ pipeline) instead of PROJ's best."""
     feather: v.Length | None = None
-    """Metres over which this source fades into those below it."""
+    """Blend this source's edge into the sources beneath it over this many metres."""
     storage_options: v.StorageOptions = Field(default_factory=dict)
-    """As s3fs takes them: anon, endpoint_url, key, secret, profile..."""
+    """Give s3fs options, such as anon, endpoint_url, key, secret or profile, or web `headers`."""
 
 
 class Run(Section):
     chunk_size: v.ChunkSize = 2048
-    """Output pixels along a side of one task."""
+    """Each task warps a square of this many output pixels a side."""
     device: Annotated[DeviceChoice, v.AnyCase] = "auto"
-    """auto: GPUs if any. gpu: fail without one. opencl: any OpenCL device."""
+    """`auto` uses any GPUs there are, `gpu` requires one, and `opencl` takes any OpenCL device."""
     device_timeout: v.Count = DEVICE_TIMEOUT
-    """Seconds after which a silent device is given up."""
+    """A driver call counts as hung after this many seconds."""
     scheduler: str | None = None
-    """A dask scheduler's address. Default: a cluster on this machine."""
+    """Run on the dask scheduler at this address. By default a cluster starts on this machine."""
     tls_ca_file: v.Place | None = None
-    """For a tls:// scheduler: the certificate that signed the cluster's."""
+    """For a tls:// scheduler, trust the certificates that this CA certificate signed."""
     tls_cert: v.Place | None = None
-    """For a tls:// scheduler: this client's certificate."""
+    """For a tls:// scheduler, this file is the client's certificate."""
     tls_key: v.Place | None = None
-    """For a tls:// scheduler: this client's private key."""
+    """For a tls:// scheduler, this file is the client's private key."""
     workers: v.Count | None = None
-    """Of the cluster on this machine."""
+    """Start this many worker processes for a cluster on this machine."""
     threads: v.Count | None = None
-    """Of each of its workers."""
+    """Give each local worker this many threads, as far as its memory allows."""
     memory_limit: v.Size | None = None
-    """For each of its workers, such as 4GB."""
+    """Limit each local worker to this much memory, such as 4GB."""
     scratch: v.Place | None = None
-    """Where workers unpack sources. Default: the temp folder."""
+    """Workers unpack archives in this folder. The default is the temp folder."""
 
     @property
     def client_scratch(self) -> str | None:
-        """With a remote cluster, `scratch` is a folder on the workers, and not on this machine."""
+        """Return the parent of the client's scratch folder, or None for the temp folder.
+
+        With a remote cluster, `scratch` is a folder on the workers, and not on this machine.
+        """
         return None if self.scheduler else self.scratch
 
     @model_validator(mode="after")
@@ -71,13 +74,13 @@ class Run(Section):
 
 class Config(Section):
     sources: Annotated[tuple[Source, ...], v.OneOrMany]
-    """Files, archives, folders or globs. Earlier ones win; later ones fill voids."""
+    """List files, archives, folders or globs. Earlier ones win; later ones fill voids."""
     target: Target
-    """The grid and the heights to make."""
+    """Describe the grid and the heights to make."""
     outputs: Annotated[tuple[Output, ...], v.OneOrMany]
-    """Where to write them, all in one pass: .tif, .zarr or .pmtiles."""
+    """List the .tif, .zarr or .pmtiles outputs to write. All are written in one pass."""
     run: Run = Field(default_factory=Run)
-    """Where and how the work is done. It never changes the result."""
+    """Choose where and how the work is done. These keys never change the result."""
 
     @model_validator(mode="after")
     def _lists_are_usable(self) -> Self:

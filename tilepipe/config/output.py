@@ -1,4 +1,4 @@
-"""The keys of an output."""
+"""Define the keys of an entry in a config's `outputs`."""
 
 from pathlib import PurePosixPath
 from typing import Annotated, Final, Literal, Self
@@ -18,43 +18,46 @@ _PMTILES_KEYS = {"encoding", "image", "tile_size", "min_zoom", "precision", "fil
 
 
 def _unquoted(value: object) -> object:
+    """Convert a string of digits to an integer, and leave any other value as it is."""
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 class Output(Section):
     path: v.Place
-    """On disk or at s3://."""
+    """Write the output at this path, on disk or at s3://."""
     format: Annotated[Literal[*FORMATS], v.AnyCase] | None = None  # type: ignore[valid-type]
-    """Default: from the path's suffix."""
+    """Write this format. By default the path's suffix decides."""
     compression: Annotated[Literal[*_COMPRESSIONS], v.AnyCase] | None = None  # type: ignore[valid-type]
-    """Default: deflate for a COG, zstd for Zarr."""
+    """Compress with this codec. The default is deflate for a COG, and zstd for Zarr."""
     overviews: bool = True
-    """Write coarser levels too."""
+    """Write overviews (coarser levels) too."""
     sheet_size: v.Count | None = None
-    """Cut a COG into a folder of sheets, so many pixels a side."""
+    """Write a folder of COGs of this many pixels a side, and a VRT over them."""
     encoding: Annotated[Literal["terrarium", "mapbox"], v.AnyCase] = "terrarium"
-    """PMTiles: how heights become colours."""
+    """For PMTiles, store heights as colours with this encoding."""
     image: Annotated[Literal["webp", "png"], v.AnyCase] = "webp"
-    """PMTiles: the tiles' image format."""
+    """For PMTiles, store the tiles in this image format."""
     tile_size: Annotated[Literal[256, 512], BeforeValidator(_unquoted)] = DEFAULT_TILE_SIZE
-    """PMTiles: pixels a side."""
+    """For PMTiles, make each tile this many pixels a side."""
     min_zoom: Annotated[int, Field(ge=0)] | None = None
-    """PMTiles: the lowest zoom to write."""
+    """For PMTiles, write no zoom lower than this."""
     precision: Annotated[v.Length, Field(le=1000)] | None = None
-    """PMTiles: the step that heights are rounded to, in metres."""
+    """For PMTiles, round heights to a step of this many metres."""
     fill: v.Finite = 0.0
-    """PMTiles: the height that voids are given."""
+    """For PMTiles, give voids this height."""
     attribution: str | None = None
-    """PMTiles: the credit that maps show."""
+    """For PMTiles, maps show this text as the credit."""
     storage_options: v.StorageOptions = Field(default_factory=dict)
-    """As s3fs takes them: anon, endpoint_url, key, secret, profile..."""
+    """Give s3fs options, such as anon, endpoint_url, key, secret or profile."""
 
     @property
     def stored_format(self) -> str:
+        """Return `format`, or else the format that the path's suffix implies, if any."""
         return self.format or _BY_SUFFIX.get(PurePosixPath(self.path).suffix.lower(), "")
 
     @property
     def stored_compression(self) -> str:
+        """Return `compression`, or else the format's default."""
         return self.compression or FORMATS[self.stored_format].compressions[0]
 
     @property

@@ -1,4 +1,4 @@
-"""The config's JSON Schema, for editors. It allows the usual loose spellings too."""
+"""Generate the config's JSON Schema, for editors. It allows the usual shorthand forms too."""
 
 import ast
 import inspect
@@ -21,18 +21,26 @@ def json_schema() -> dict[str, Any]:
 
 
 def _hints(section: type) -> dict[str, str]:
-    """Read the docstring under each key. pydantic can, but would add 30 ms to every start."""
+    """Return the docstring under each key of a section, by key.
+
+    pydantic can read them itself, but that would add 30 ms to every start.
+    """
     body: list[Any] = vars(ast.parse(inspect.getsource(section)).body[0])["body"]
     pairs = (pair for pair in pairwise(body) if isinstance(pair[0], ast.AnnAssign))
     return {key.target.id: hint.value.value for key, hint in pairs}
 
 
 class _AsWritten(GenerateJsonSchema):
+    """This generator describes a config as users write it, with shorthands and `${NAME}`."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        """pydantic leaves its own names on limits that follow a validator."""
+        """Rename the limits gt, ge and le to JSON Schema's keywords.
+
+        pydantic leaves its own names on limits that follow a validator.
+        """
         return {_LIMITS.get(key, key): it for key, it in super().generate_inner(schema).items()}
 
     def function_before_schema(
@@ -52,5 +60,5 @@ class _AsWritten(GenerateJsonSchema):
             about = {"default": value.pop("default")} if "default" in value else {}
             about["description"] = hints[key]
             keys[key] = {"anyOf": [*value.get("anyOf", [value]), _VARIABLE]} | about
-        # Its other rules bind only a mapping.
+        # A section may also be a bare path, or empty. Its other rules apply only to a mapping.
         return section | {"type": ["object", "string" if "path" in keys else "null"]}

@@ -1,4 +1,4 @@
-"""What every section of a config has in common."""
+"""Define the base class of a config's sections, which rejects unknown keys."""
 
 import os
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from pydantic_core import PydanticCustomError
 
 
 def wrong_key(key: str, message: str) -> PydanticCustomError:
-    """An error found by a whole section, that belongs to one of its keys."""
+    """Return an error that a section's validator can raise against one particular key."""
     return PydanticCustomError("wrong_key", "{message}", {"key": key, "message": message})
 
 
@@ -20,6 +20,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        """Expand a bare path into a mapping, reject unknown keys, and drop keys with no value."""
         if "path" in cls.model_fields and isinstance(data, str | os.PathLike):
             return {"path": data}
         if not isinstance(data, Mapping):

@@ -1,4 +1,4 @@
-"""The keys of the target."""
+"""Define the keys of a config's `target`."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -27,6 +27,7 @@ _RIVALS = {
 
 
 def holds(dtype: str, value: float) -> bool:
+    """Return whether a value is within the range of `dtype`, and whole for an integer type."""
     low, high = _LIMITS[dtype]
     if dtype == "float32":
         return math.isnan(value) or low <= value <= high
@@ -34,44 +35,45 @@ def holds(dtype: str, value: float) -> bool:
 
 
 def default_nodata(dtype: str) -> float:
+    """Return NaN for float32, and the value farthest from zero for an integer type."""
     return math.nan if dtype == "float32" else float(max(_LIMITS[dtype], key=abs))
 
 
 class Target(Section):
     crs: v.Crs = ""  # required, unless `like` is given
-    """Whatever PROJ reads, such as EPSG:3857."""
+    """Reproject to this CRS, in any form that PROJ reads, such as EPSG:3857."""
     resolution: v.Resolution | None = None
-    """A pixel's size in the CRS's unit, or [x, y]. Default: the finest source's."""
+    """Set the pixel size, or [x, y], in the CRS's unit. The default follows the finest source."""
     bounds: v.Box | None = None
-    """[west, south, east, north] in the target CRS. Default: all the sources."""
+    """Cover [west, south, east, north], in the target CRS. The default covers all the sources."""
     bounds_crs: v.Crs | None = None
-    """The CRS that `bounds` are in, if not the target's."""
+    """Read `bounds` in this CRS instead of the target's."""
     size: tuple[NonNegativeInt, NonNegativeInt] | None = None
-    """[width, height] in pixels, instead of a resolution."""
+    """Make the grid [width, height] pixels, instead of giving a resolution."""
     like: v.Place | None = None
-    """A raster whose CRS and grid are copied."""
+    """Copy the CRS and the grid of this raster."""
     cutline: v.Place | None = None
-    """A file of polygons, outside which all is void."""
+    """Make every pixel outside the polygons in this file void."""
     crop: bool = False
     """Take the bounds from the cutline."""
     zoom: Annotated[int, Field(ge=0, le=24)] | None = None
-    """The web map zoom whose pixels to use."""
+    """Use the pixels of this web map zoom, instead of giving a resolution."""
     align: bool = False
-    """Put pixel edges on multiples of the resolution, as gdalwarp -tap."""
+    """Put pixel edges on multiples of the resolution, as gdalwarp -tap does."""
     resampling: Annotated[Resampling, v.AnyCase] = "bilinear"
-    """How heights are found between the source's pixels."""
+    """Resample the sources with this method."""
     dtype: Annotated[DataType, v.AnyCase] = "float32"
-    """The type that heights are stored as."""
+    """Store heights as this data type."""
     nodata: v.Number | None = None
-    """The value that marks voids. Default: NaN, or the integer farthest from zero."""
+    """Mark voids with this value. The default is NaN, or the integer farthest from zero."""
     fill: v.Finite | None = None
-    """The height that voids are given."""
+    """Give every void this height."""
     units: v.Units | None = None
     """Convert heights to this unit."""
     vertical_crs: v.VerticalCrs | None = None
     """Convert heights to this datum: a code such as EPSG:5773, or ellipsoidal."""
     grids: Annotated[tuple[v.Place, ...], v.OneOrMany] = ()
-    """PROJ grid files, or folders of them, for datum shifts."""
+    """Use these PROJ grid files, or folders of them, for datum shifts."""
 
     @property
     def stored_nodata(self) -> float:
@@ -79,7 +81,7 @@ class Target(Section):
 
     @property
     def resolution_key(self) -> str:
-        """The key that the resolution came from, once planning has settled it."""
+        """Return the name of the config key that the planned resolution came from."""
         return "like" if self.like else "size" if self.size else "resolution"
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""The kinds of value in a config, each taking the spellings that people use."""
+"""Define the types of a config's values, each of which accepts the usual ways to write it."""
 
 import os
 import re
@@ -31,23 +31,27 @@ def _listed(value: object) -> object:
 
 
 def _numbers(value: object) -> object:
-    """Several in one text, as gdalwarp takes them, or in an array."""
+    """Return a list from a string of numbers, as gdalwarp takes them, or from any array."""
     if isinstance(value, list) and len(value) == 1:
         [value] = value
     if isinstance(value, str):
-        # 1,5 may be one number, so two need a space between them.
+        # "1,5" may have a decimal comma, so commas alone separate only a set of four numbers.
         return re.split(r"\s*,\s*|\s+" if value.count(",") == 3 else r",?\s+", value.strip())
     return list(value) if isinstance(value, Iterable) and not isinstance(value, Mapping) else value
 
 
 def _paired(value: object) -> object:
+    """Return a list of numbers, repeating a single number to make a pair."""
     numbers = _numbers(value)
     numbers = numbers if isinstance(numbers, list) else [numbers]
     return numbers * 2 if len(numbers) == 1 else numbers
 
 
 def _switches(options: dict[str, Any]) -> dict[str, Any]:
-    """To s3fs any text is true, `no` and a variable's `false` included."""
+    """Convert s3fs's boolean options to real booleans.
+
+    s3fs would treat any text as true, including `no` and a variable's `false`.
+    """
     try:
         switches = {
             k: TypeAdapter(bool).validate_python(options[k]) for k in _SWITCHES & {*options}
@@ -84,6 +88,7 @@ def _vertical_crs(value: object) -> str:
 
 
 def _place(value: object, info: ValidationInfo) -> str:
+    """Return a URL or an absolute path. A relative path starts at the config's folder."""
     if not isinstance(value, str | os.PathLike) or not str(value).strip():
         raise ValueError("must be a path or a URL")
     text = str(value).removeprefix("file://")

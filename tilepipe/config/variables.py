@@ -1,4 +1,7 @@
-"""`${NAME}` in a config's values. They are filled in after parsing, so a value stays text."""
+"""Substitute environment variables for `${NAME}` in a config's values.
+
+This happens after the YAML is parsed, so a variable's value is never read as YAML.
+"""
 
 import re
 from collections.abc import Mapping
@@ -10,14 +13,19 @@ _SHORT = 5  # characters
 
 
 class Variables:
+    """This class substitutes variables in a config, and collects the errors in `problems`."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.problems: list[tuple[Steps, str]] = []
         self._environment = environment
         self._used: set[str] = set()
-        self._copies: dict[int, object] = {}  # aliases share a node, which may even hold itself
+        self._copies: dict[int, object] = {}  # YAML aliases share a node, which may be cyclic
 
     def filled(self, node: object, steps: Steps = ()) -> object:
-        """A copy of a tree, with the variables' values in it."""
+        """Return a copy of a parsed tree, with the variables' values substituted.
+
+        `steps` is the path of keys and indices that leads to `node`.
+        """
         if isinstance(node, str):
             return _REFERENCE.sub(lambda reference: self._value(reference, steps), node)
         if not isinstance(node, Mapping | list | tuple):
@@ -32,7 +40,7 @@ class Variables:
         return self._copies[id(node)]
 
     def hidden(self, message: str) -> str:
-        """A message with names in place of the values that it quotes, which may be secrets."""
+        """Replace variables' values in a message with their names, as values may be secret."""
         names = {
             spelling.lower(): name
             for name in self._used

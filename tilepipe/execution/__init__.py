@@ -1,1 +1,1 @@
-"""A job's tasks, and the loop that hands them to an executor. Nothing here knows dask."""
+"""This package holds a job's tasks and the loop that submits them. It does not import dask."""

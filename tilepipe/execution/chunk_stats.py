@@ -1,4 +1,4 @@
-"""Add up the notes that chunks are committed with."""
+"""Combine the statistics of committed chunks into report fields and warnings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -11,28 +11,30 @@ from tilepipe.core.output_spec import METRES
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.steps import Step
 
-_CLIFF = 1.0  # metres
+_CLIFF = 1.0  # metres; a larger step between overlapping sources gives a warning
 _MAX_LISTED = 100
 
 
 class ChunkStats:
+    """This class collects the statistics of a job's chunks, both computed and resumed."""
+
     def __init__(self) -> None:
         self._notes: dict[Window, Mapping[str, Any]] = {}
         self._resumed: set[Window] = set()
 
     def add(self, chunk: Chunk, stats: Mapping[str, Any], *, resumed: bool) -> None:
-        """A chunk that is redone replaces its earlier self."""
+        """Record a chunk's statistics, replacing any earlier ones for the same chunk."""
         self._notes[chunk.square] = stats
         (self._resumed.add if resumed else self._resumed.discard)(chunk.square)
 
     @property
     def devices(self) -> Counter[tuple[str, str]]:
-        """The chunks that each computed in this run, by name and kind."""
+        """Return how many chunks each device computed in this run, keyed by its name and kind."""
         fresh = (stats for square, stats in self._notes.items() if square not in self._resumed)
         return Counter((stats["device"][0], stats["device"][1]) for stats in fresh)
 
     def findings(self, plan: Plan) -> dict[str, Any]:
-        """The report's fields on the heights themselves."""
+        """Return the report's fields that describe the heights."""
         ends = [end for stats in self._notes.values() for end in stats["range"] or ()]
         valid = sum(stats["valid"] for stats in self._notes.values())
         filled = sum(stats.get("filled", 0) for stats in self._notes.values())
@@ -46,6 +48,7 @@ class ChunkStats:
         }
 
     def warnings(self, plan: Plan) -> list[str]:
+        """Return a warning if no source gave a valid pixel, or if overlapping sources disagree."""
         if not any(stats["valid"] > stats.get("filled", 0) for stats in self._notes.values()):
             what = "void" if plan.spec.fill is None else "`target.fill`"
             return [f"Every pixel is {what}. Check `target.bounds` and the sources' nodata."]
@@ -62,7 +65,10 @@ class ChunkStats:
         ]
 
     def _steps(self) -> list[dict[str, Any]]:
-        """Between each pair of sources that overlap, the largest first."""
+        """Return the median height step between each pair of overlapping sources.
+
+        The largest comes first.
+        """
         pairs: dict[tuple[str, str], list[Step]] = defaultdict(list)
         for stats in self._notes.values():
             for step in map(Step._make, stats.get("steps", ())):

@@ -1,8 +1,8 @@
-"""Which machine unpacks and warps what next, so that each archive is fetched about once.
+"""Decide what each machine unpacks and warps next, so that each archive is fetched about once.
 
-Chunks are put in one line, source by source along a Hilbert curve, so that any stretch of the line
-is a compact region. Each machine works through a stretch. One with nothing left takes the far half
-of the longest, unless too much would then be fetched twice.
+Chunks are sorted source by source along a Hilbert curve, so that any range of them covers a compact
+region. Each machine works through its own queue, which is such a range. A machine that runs out of
+work steals the far half of the longest queue, unless too much would then be fetched twice.
 """
 
 import math
@@ -19,43 +19,53 @@ from tilepipe.model.plan import Chunk
 from tilepipe.sources.partial_read import can_read_early
 from tilepipe.sources.raster import Raster
 
-_CURVE_ZOOM = 18  # enough for the longest side, in the smallest chunks
+_CURVE_ZOOM = 18  # the curve spans the largest grid, even with the smallest chunks
 _CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
-# A chunk that needs more than this fetches as it reads, or all of it would sit in scratch at once.
+# A chunk whose sources are larger fetches them as it reads, so they are not all in scratch at once.
 _MAX_BYTES_AHEAD = 8 << 30
-_SHARE_FETCHED_AGAIN = 0.5  # of all the sources' bytes, to keep machines busy
-_WORTH_A_FETCH = 8  # output bytes for each fetched, at which fetching is too little to count
+_SHARE_FETCHED_AGAIN = 0.5  # this share of source bytes may be refetched to keep machines busy
+_WORTH_A_FETCH = 8  # output bytes per fetched byte, from which a refetch is always allowed
 
 
 @dataclass
 class _Machine:
+    """This is the dispatcher's state for one machine. Chunks are indices, and rasters are keys.
+
+    A chunk starts in `line`. Once it is claimed, it waits in `missing` until its rasters are
+    unpacked, and then in `ready` until it is handed out.
+    """
+
     line: deque[int] = field(default_factory=deque)
     ready: deque[int] = field(default_factory=deque)
-    missing: dict[int, set[str]] = field(default_factory=dict)  # by chunk, the rasters it awaits
-    early: dict[int, set[str]] = field(default_factory=dict)  # likewise, but already handed out
+    missing: dict[int, set[str]] = field(default_factory=dict)  # rasters awaited, by chunk
+    early: dict[int, set[str]] = field(default_factory=dict)  # the same, for chunks started early
     to_unpack: deque[Raster] = field(default_factory=deque)
     asked: set[str] = field(default_factory=set)
     held: set[str] = field(default_factory=set)
     unpacking: int = 0
     threads: int = 0
-    declined: float = math.inf  # the length of the line that it last would not take over
+    declined: float = math.inf  # the length of the last queue that it declined to steal from
 
 
 class Dispatcher:
-    """Hands out positions in `chunks`."""
+    """A dispatcher assigns work to machines. It refers to each chunk by its index in `chunks`."""
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
         self._chunks = chunks
         self._unclaimed = deque(_in_working_order(chunks))
         self._machines: dict[str, _Machine] = {}
-        self._met: set[str] = set()  # those that have left too: their successors need a share
+        self._met: set[str] = set()  # includes lost machines, as replacements fetch again
         self._readers = Counter(raster.key for chunk in chunks for raster in _packed(chunk))
         self._sizes = {raster.key: raster.size for chunk in chunks for raster in _packed(chunk)}
         self._fetched_again = 0
         self._depth = cache(lambda number: _depth(chunks[number]))
 
     def set_machines(self, threads: Mapping[str, int]) -> None:
-        """Take back the work of machines that have left. One gets it, and others take it over."""
+        """Set the current machines, given as the number of threads that each has.
+
+        Unassigned chunks, including those of machines that have left, go to the machine with the
+        shortest queue. Others can then steal them.
+        """
         for name in self._machines.keys() - threads.keys():
             gone = self._machines.pop(name)
             self._unclaimed.extend([*gone.ready, *gone.missing, *gone.line])
@@ -69,13 +79,13 @@ class Dispatcher:
                 machine.declined = math.inf
 
     def next_for(self, name: str) -> Raster | int | None:
-        """A raster to unpack, a chunk to warp, or nothing for now."""
+        """Return a raster to unpack, the index of a chunk to warp, or None if nothing is ready."""
         machine = self._machines[name]
         if not (machine.line or machine.ready or machine.missing):
             self._take_over(machine)
         room = machine.threads * _CLAIMS_PER_THREAD - len(machine.ready) - len(machine.missing)
         for _ in range(min(room, len(machine.line))):
-            if machine.to_unpack:  # what is claimed is lost to other machines
+            if machine.to_unpack:  # claim no more yet, so that other machines can steal the rest
                 break
             self._claim(machine, machine.line.popleft())
         if machine.to_unpack and machine.unpacking < machine.threads:
@@ -84,7 +94,11 @@ class Dispatcher:
         return machine.ready.popleft() if machine.ready else None
 
     def early_for(self, name: str) -> int | None:
-        """For a machine that still awaits its first source, a chunk near the top of its sources."""
+        """Return a chunk that can start while its sources are still being unpacked, or None.
+
+        This applies only to a machine that has not yet unpacked any source. The chunk is the one
+        nearest to the top of its sources, since those rows are unpacked first.
+        """
         machine = self._machines[name]
         if machine.held or machine.to_unpack or not machine.missing:
             return None
@@ -95,13 +109,15 @@ class Dispatcher:
         return number
 
     def awaits(self, name: str, number: int) -> bool:
-        """Whether an early chunk's sources are still being unpacked."""
+        """Return whether the sources of a chunk that started early are still being unpacked."""
         return name in self._machines and number in self._machines[name].early
 
     def again(self, number: int) -> None:
+        """Queue a chunk to be warped again."""
         self._unclaimed.append(number)
 
     def unpacked(self, name: str, raster: Raster) -> None:
+        """Record that a machine has unpacked a raster, and update the chunks that awaited it."""
         if (machine := self._machines.get(name)) is None:
             return
         machine.unpacking -= 1
@@ -115,12 +131,13 @@ class Dispatcher:
         machine.early = {number: keys for number, keys in left.items() if keys}
 
     def finished(self, number: int) -> list[str]:
-        """The keys of the rasters that no chunk needs any more."""
+        """Record that a chunk is done, and return the keys of the rasters no longer needed."""
         keys = [raster.key for raster in _packed(self._chunks[number])]
         self._readers.subtract(keys)
         return [key for key in keys if not self._readers[key]]
 
     def _claim(self, machine: _Machine, number: int) -> None:
+        """Assign a chunk to a machine, and queue any rasters that it needs unpacked there."""
         rasters = _needed_first(self._chunks[number])
         machine.to_unpack.extend(raster for raster in rasters if raster.key not in machine.asked)
         keys = {raster.key for raster in rasters}
@@ -131,6 +148,7 @@ class Dispatcher:
             machine.ready.append(number)
 
     def _take_over(self, idle: _Machine) -> None:
+        """Steal the far half of the longest queue for an idle machine, unless it costs too much."""
         lines = [(line, it) for it in self._machines.values() for line in (it.line, it.ready)]
         longest, busy = max(lines, key=lambda pair: len(pair[0]))
         if not 1 < len(longest) <= 0.75 * idle.declined:
@@ -151,7 +169,10 @@ class Dispatcher:
         idle.line.extendleft(longest.pop() for _ in range(half))
 
     def _allowance(self) -> float:
-        """With few sources, enough for each machine to have one."""
+        """Return how many bytes may be fetched again, in total, because of work stealing.
+
+        Even with few sources, it is enough for each machine to fetch one.
+        """
         sizes = self._sizes.values()
         return max(_SHARE_FETCHED_AGAIN * sum(sizes), (len(self._met) - 1) * max(sizes))
 
@@ -160,7 +181,7 @@ class Dispatcher:
 
 
 def first_to_unpack(chunks: Sequence[Chunk], threads: int) -> list[Raster]:
-    """What a lone machine will start with."""
+    """Return the rasters that a single machine with this many threads would unpack first."""
     dispatcher = Dispatcher(chunks)
     dispatcher.set_machines({"": threads})
     turns = (dispatcher.next_for("") for _ in range(threads))
@@ -168,13 +189,16 @@ def first_to_unpack(chunks: Sequence[Chunk], threads: int) -> list[Raster]:
 
 
 def _needed_first(chunk: Chunk) -> list[Raster]:
-    """The rasters to unpack before a chunk starts."""
+    """Return the rasters to unpack before a chunk starts."""
     rasters = _packed(chunk)
     return rasters if sum(raster.size for raster in rasters) <= _MAX_BYTES_AHEAD else []
 
 
 def _depth(chunk: Chunk) -> float:
-    """About how much of its sources must be unpacked before it can be read: 1 or more for all."""
+    """Estimate what share of its sources must be unpacked before a chunk can be read.
+
+    A result of 1 or more means that they must be unpacked completely.
+    """
     tiles = [it for layer in chunk.layers for it in layer.tiles if it.raster.needs_unpacking]
     if not all(can_read_early(tile.raster) for tile in tiles):
         return math.inf
@@ -183,7 +207,10 @@ def _depth(chunk: Chunk) -> float:
 
 
 def _in_working_order(chunks: Sequence[Chunk]) -> list[int]:
-    """Each chunk goes with the last of its sources to be reached."""
+    """Return the chunks' indices, sorted by where their sources lie on the Hilbert curve.
+
+    A chunk with several sources is placed with the one that comes last.
+    """
     spans: dict[str, Window] = defaultdict(lambda: NOWHERE)  # in chunks
     for chunk in chunks:
         for raster in chunk.rasters:
@@ -195,4 +222,5 @@ def _in_working_order(chunks: Sequence[Chunk]) -> list[int]:
 
 
 def _packed(chunk: Chunk) -> list[Raster]:
+    """Return the distinct rasters of a chunk that need unpacking."""
     return list({r.key: r for r in chunk.rasters if r.needs_unpacking}.values())

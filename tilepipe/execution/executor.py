@@ -1,6 +1,6 @@
-"""What the job loop asks of whatever runs its tasks.
+"""The `Executor` protocol is the interface through which the job loop runs its tasks.
 
-`execution.in_process` runs them in threads here, and `cluster.executor` runs them on dask.
+`execution.in_process` runs them in this process, and `cluster.executor` runs them on dask.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,29 +20,29 @@ _SPARE_TASKS = 2  # for each worker, so that no thread waits for the client
 
 @dataclass
 class Task:
-    """A function for a worker to run, and what the client does with its result."""
+    """A task pairs a function for a worker to run with the client's callback for its result."""
 
     name: str
     function: TaskFunction
     on_result: Callable[[Any], None]
     priority: int = 0
-    chunk: Window | None = None  # the one that it warps, for the monitor
-    lost_workers: int = 0  # those that died while they had it
+    chunk: Window | None = None  # the chunk that it warps, for the monitor
+    lost_workers: int = 0  # how many workers died while it was assigned to them
 
 
 class WorkerInfo(NamedTuple):
-    """What a worker reports once it has readied its device for a job."""
+    """A worker reports this once it has initialised its device for a job, or failed to."""
 
     machine: str = ""  # the same for workers that share unpacked sources
     device: DeviceId | None = None
-    max_tasks: int | None = None  # set where its memory allows fewer at once than it has threads
+    max_tasks: int | None = None  # set if its memory allows fewer tasks than it has threads
     unusable_reason: str = ""
     lacks_device: bool = False
 
 
 @dataclass
 class WorkerState:
-    """A worker as the client sees it."""
+    """The client keeps this state for each worker."""
 
     address: str
     threads: int
@@ -54,7 +54,7 @@ class Executor(Protocol):
     """An executor runs tasks on workers. Callbacks run in the caller's thread, inside `wait`."""
 
     monitor: Monitor
-    # This is called at once when a device is caught giving wrong numbers.
+    # This is called as soon as a device is found to compute wrong results.
     on_wrong_numbers: Callable[[Fault], None] | None = None
 
     def workers(self) -> list[WorkerState]:
@@ -70,7 +70,7 @@ class Executor(Protocol):
         """Drop the tasks that were submitted, so that no result of theirs is delivered."""
 
     def release_local_workers(self) -> bool:
-        """If all workers are this run's own, on this machine, let them go and return True."""
+        """Stop the workers and return True, if this run started them all on this machine."""
 
 
 def with_room(executor: Executor) -> list[WorkerState]:

@@ -1,6 +1,6 @@
-"""The executor that needs no cluster: it is one worker, made of threads in this process.
+"""Run tasks without a cluster, on one worker that is a thread pool in this process.
 
-It is for the CPU alone, because nothing could end a thread that a GPU's driver had hung.
+This executor is for the CPU only, because a thread that hangs in a GPU driver cannot be stopped.
 """
 
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait

@@ -1,4 +1,4 @@
-"""The client's loop: it hands out tasks as workers have room, and commits what they return.
+"""The client's main loop submits tasks as workers have room, and commits their results.
 
 The tasks of a job follow one another in this order: unpack → warp → overview → assemble.
 """
@@ -22,6 +22,8 @@ from tilepipe.sources.raster import Raster
 
 
 class JobLoop:
+    """A job loop computes and publishes the outputs of one prepared job, on an executor."""
+
     def __init__(
         self,
         context: TaskContext,
@@ -35,9 +37,10 @@ class JobLoop:
         to_do = {chunk.square for chunk in job.chunks}
         self._resumed = [chunk for chunk in job.plan.chunks if chunk.square not in to_do]
         self._done_by: dict[str, list[Chunk]] = defaultdict(list)  # in this run, by device key
-        self._verified_unpacks: set[str] = set()  # the attempts whose CRC has passed
+        self._verified_unpacks: set[str] = set()  # unpack attempts whose CRC has passed
 
     def run(self) -> None:
+        """Compute every chunk and overview, and then publish each output."""
         with self._log.phase("compute"):
             self.compute()
         for warning in self._job.chunk_stats.warnings(self._plan):
@@ -86,6 +89,7 @@ class JobLoop:
         ledger.claim.publish(list(ledger.writer.file_layouts(ledger.index(), fingerprint)), run)
 
     def _begin(self, chunks: list[Chunk]) -> None:
+        """Start dispatching these chunks, and restart the progress display."""
         self._chunks, self._unfinished = chunks, set(range(len(chunks)))
         self._dispatcher = Dispatcher(chunks)
         self._awaiting_crc: list[tuple[str, int, ChunkResult]] = []
@@ -115,6 +119,7 @@ class JobLoop:
         return task is not None
 
     def _next_task(self, machine: str) -> Task | None:
+        """Return a machine's next task, if there is one. Overviews come before all other work."""
         for ledger in self._ledgers:
             if ledger.ready_overviews:
                 inputs = ledger.overview_inputs(node := ledger.ready_overviews.popleft())
@@ -138,7 +143,7 @@ class JobLoop:
             self._on_chunk_result(*each)
 
     def _on_chunk_result(self, machine: str, number: int, result: ChunkResult) -> None:
-        """A chunk is committed only once the bytes that it read have passed their CRC."""
+        """Commit a chunk, but only once the source bytes that it read have passed their CRC."""
         if result.attempts <= self._verified_unpacks:
             self._commit_chunk(number, result)
         elif self._dispatcher.awaits(machine, number):

@@ -1,10 +1,10 @@
 """Unpack a job's first sources while its cluster starts, for workers that share the scratch.
 
-With cores to spare this is done in a process of its own, which runs this module: so many threads
-and the client's imports would hold each other up at the GIL. That process starts before the job is
-planned, so this module imports little.
+With enough cores this is done in a subprocess that runs this module, because so many threads would
+compete with the client's imports for the GIL. The subprocess starts before the job is planned, so
+this module imports little.
 
-A failure goes unheard: the worker that needs the source meets it again, and reports it.
+Errors are ignored here. The worker that needs the source gets the same error, and reports it.
 """
 
 from __future__ import annotations
@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
 _THREADS_WORTH_A_PROCESS = 7
 _THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
-_MIN_CORES, _MAX_CORES = 3, 8  # to share a member: fewer gain nothing, and more wait to write
+_MIN_CORES, _MAX_CORES = 3, 8  # per archive member: fewer gain nothing, more wait on writes
 
 
 class Prefetcher:
+    """A prefetcher unpacks sources in the background, in threads or in a subprocess."""
+
     def __init__(self, run: Run) -> None:
-        """It takes no more of the machine than `run` gives the workers."""
+        """Choose a thread count within the limits that `run` sets, and start any subprocess."""
         each = [run.threads, run.memory_limit and run.memory_limit // _THREAD_BYTES]
         limits = [limit * (run.workers or 1) for limit in each if limit is not None]
         self.threads = max(min([usable_cores() - 1, *limits]), 1)
@@ -47,7 +49,7 @@ class Prefetcher:
             )
 
     def unpack(self, rasters: Sequence[Raster], scratch: Scratch) -> None:
-        """Returns at once."""
+        """Start unpacking the rasters into `scratch`, and return without waiting."""
         from tilepipe.io import location
 
         if not rasters:

@@ -1,4 +1,4 @@
-"""Everything before the cluster: plan, claim the outputs, and take up earlier work."""
+"""Prepare a job before the cluster starts: plan it, claim its outputs and resume earlier work."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -30,9 +30,11 @@ _CONCURRENT_STATS = 32
 
 @dataclass
 class PreparedJob:
+    """A prepared job is a plan, together with the outputs and chunks that are still to do."""
+
     plan: Plan
     outputs: dict[str, bool]  # by path, whether this run must write it
-    ledgers: list[Ledger]  # of those that it must
+    ledgers: list[Ledger]  # one for each output that must be written
     warnings: list[str]
     chunks: list[Chunk] = field(default_factory=list)  # still to do
     chunk_stats: ChunkStats = field(default_factory=ChunkStats)
@@ -64,7 +66,11 @@ def claim_for(writer: Writer, overwrite: bool) -> Claim:
 def prepare(
     config: Config, scratch: Scratch, overwrite: bool, last_source: FoundRasters | None
 ) -> Iterator[PreparedJob]:
-    """The outputs are held within this block. If it ends without an error, their staging goes."""
+    """Plan a job, claim its outputs, resume earlier work, and yield the result.
+
+    The claims are held for the `with` block. If it ends without an error, the staging folders are
+    removed.
+    """
     with collect_notices() as warnings:
         plan = plan_job(config, scratch, last_source)
         writers = make_writers(config, plan)
@@ -83,7 +89,7 @@ def prepare(
             # Staging beside a finished output is from a run that died while tidying up.
             if (leftovers := claim.staging.exists()) or job.outputs[str(writer.location)]:
                 stack.enter_context(claim.held())
-            if leftovers:  # claiming may have put an old output back
+            if leftovers:  # claiming may have restored an old output
                 check_output(writer, job, overwrite)
             if job.outputs[str(writer.location)]:
                 job.ledgers.append(stack.enter_context(closing(Ledger(writer, plan.chunks, claim))))
@@ -92,7 +98,10 @@ def prepare(
 
 
 def _is_left_out(output: Location, plan: Plan) -> bool:
-    """Another job may have made it to be a source: nothing in it says which."""
+    """Return whether files at this output's path were skipped as the job's own earlier output.
+
+    Another job may have written them to be a source. The files do not record which is the case.
+    """
     paths = (path for path, reason in plan.skipped if reason == OWN_OUTPUT)
     return any(Location(path).resolved().startswith(output.resolved()) for path in paths)
 
@@ -102,7 +111,7 @@ def _files_of(rasters: Iterable[Raster]) -> set[File]:
 
 
 def check_output(writer: Writer, job: PreparedJob, overwrite: bool) -> None:
-    """Note whether an output needs writing, and refuse if it cannot be."""
+    """Record in `job` whether an output needs writing, and raise if it cannot be written."""
     unfinished = writer.finished_fingerprint() != job.plan.output_fingerprint(writer.signature())
     job.outputs[str(writer.location)] = unfinished
     if unfinished:
@@ -111,22 +120,25 @@ def check_output(writer: Writer, job: PreparedJob, overwrite: bool) -> None:
 
 
 def confirm_sources(plan: Plan) -> None:
-    """A source that was replaced in mid-run may have given its chunks two different contents."""
+    """Raise if a source file has changed since the job was planned.
+
+    Chunks could otherwise have been made from two different versions of it.
+    """
     list(in_parallel(File.confirm_unchanged, _files_of(plan.rasters), _CONCURRENT_STATS))
 
 
 def resume(job: PreparedJob) -> list[Chunk]:
-    """Take up what earlier attempts committed, and return the chunks that are still to do."""
+    """Reuse what earlier attempts committed, and return the chunks that are still to do."""
     return [chunk for chunk in job.plan.chunks if job.ledgers and not _resume_chunk(chunk, job)]
 
 
 def _resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:
-    """Take up what an earlier try committed for a chunk, if it can be."""
+    """Reuse what an earlier attempt committed for a chunk, and return whether that was possible."""
     if not all(ledger.has_earlier for ledger in job.ledgers):
         return False
     inputs = job.plan.chunk_fingerprint(chunk)
     records = [record for ledger in job.ledgers if (record := ledger.earlier(inputs))]
-    # The outputs must share one attempt, or two devices could leave them different pixels.
+    # All outputs must use the same attempt, since two devices could give different pixels.
     if len(records) < len(job.ledgers) or len({record.staged.blob for record in records}) > 1:
         return False
     for ledger, record in zip(job.ledgers, records, strict=True):

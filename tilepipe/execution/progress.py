@@ -13,7 +13,10 @@ Phase = Literal["computing", "publishing", "finished", "failed", "stopped"]
 
 
 class ChunkState(IntEnum):
-    """Of a chunk. It is running once a worker has it, and failed until another has."""
+    """These are the states of a chunk, as a monitor sees them.
+
+    A chunk is RUNNING once it is submitted to a worker, and FAILED until it is submitted again.
+    """
 
     WAITING = 0
     RUNNING = 1
@@ -32,32 +35,35 @@ _MAX_WARNINGS = 40
 
 
 class Monitor:
-    """A monitor follows each chunk and device. This one ignores them; the dashboard's does not."""
+    """A monitor is told the state of each chunk and device.
+
+    This base class ignores them. `DashboardFeed` sends them to the dashboard.
+    """
 
     def mark(self, square: "Window", state: ChunkState) -> None: ...
 
     def update(self, phase: Phase, threads: Mapping["DeviceId", int]) -> None:
-        """`threads` says how many feed each device that is at work now."""
+        """Record the job's phase, and how many worker threads use each active device."""
 
 
 class Progress:
-    """Says nothing. Its subclasses do."""
+    """This is the interface for showing progress and messages. The base class shows nothing."""
 
     def say(self, text: str) -> None: ...
 
     def warn(self, text: str) -> None: ...
 
     def begin(self, total: int, done: int) -> None:
-        """In chunks."""
+        """Start showing progress through `total` chunks, of which `done` are already finished."""
 
     def advance(self, pixels: int) -> None:
-        """By one chunk."""
+        """Count one more finished chunk, which has this many pixels."""
 
     def end(self) -> None: ...
 
 
 class Quiet(Progress):
-    """Warnings only."""
+    """This display prints only warnings."""
 
     _warnings = 0
 
@@ -70,7 +76,7 @@ class Quiet(Progress):
 
 
 class Lines(Quiet):
-    """A plain line now and then, for logs."""
+    """This display prints a plain line of progress every few seconds, which suits log files."""
 
     def say(self, text: str) -> None:
         _print(text, sys.stdout)
@@ -94,7 +100,7 @@ class Lines(Quiet):
 
 
 class Bar(Lines):
-    """A live bar, for terminals. While it shows, rich prints other lines above it."""
+    """This display draws a live bar in a terminal. rich prints other lines above the bar."""
 
     _bar: "RichProgress | None" = None
 
@@ -118,9 +124,10 @@ class Bar(Lines):
 
 
 def for_console() -> Progress:
+    """Return a live bar if standard output is a terminal, and plain lines if it is not."""
     return Bar() if sys.stdout.isatty() else Lines()
 
 
 def _print(text: str, stream: TextIO) -> None:
-    with suppress(BrokenPipeError):  # a reader that has left is no reason to stop the job
+    with suppress(BrokenPipeError):  # a closed pipe must not stop the job
         print(text, file=stream, flush=True)

@@ -1,4 +1,4 @@
-"""What a run did, as JSON for programs and as a summary for people."""
+"""Report what a run did, as JSON for programs and as a text summary for people."""
 
 from typing import Any
 
@@ -60,6 +60,7 @@ def describe_plan(plan: Plan) -> Report:
 
 
 def introduction(plan: Plan) -> str:
+    """Return the line that describes a job as it starts."""
     grid = plan.spec.grid
     rasters = len(plan.rasters)
     return (
@@ -70,6 +71,7 @@ def introduction(plan: Plan) -> str:
 
 
 def summary(report: Report) -> str:
+    """Return the text that is printed when a job ends."""
     chunks = report["chunks"]
     if not any(output["written"] for output in report["outputs"]):
         lines = ["Nothing to do: this job is finished."]

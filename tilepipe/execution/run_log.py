@@ -1,4 +1,4 @@
-"""What a run has met so far: its warnings, where its time went, and how each device did."""
+"""Record a run's warnings, its timings, and the work and faults of each device."""
 
 import time
 from collections import Counter, defaultdict
@@ -13,12 +13,15 @@ from tilepipe.devices.faults import DeviceId, Fault
 
 @dataclass
 class DeviceWork:
+    """This holds the totals for the chunks that one device computed. `seconds` is by stage."""
+
     chunks: int = 0
     pixels: int = 0
     seconds: Counter[str] = field(default_factory=Counter)
 
     @property
     def takes_turns(self) -> bool:
+        """Return whether this device was used under a lock, as only OpenCL devices are."""
         return bool(self.seconds[DEVICE])
 
     @property
@@ -27,26 +30,33 @@ class DeviceWork:
 
     @property
     def busy(self) -> float:
-        """In the device's lock; for CPUs, which have none, in the kernels, over all threads."""
+        """Return the seconds for which the device's lock was held.
+
+        A CPU has no lock, so its time in the warp stage is used, summed over all threads.
+        """
         return self.seconds[DEVICE] or self.seconds["warp"]
 
     @property
     def rate(self) -> float:
+        """Return the megapixels computed per busy second."""
         return self.pixels / 1e6 / self.busy if self.busy else 0.0
 
 
 class RunLog:
+    """A run log collects a run's warnings, timings and device faults, for its report."""
+
     def __init__(self, show_warning: Callable[[str], None]) -> None:
         self.warnings: list[str] = []
         self._show_warning = show_warning
-        self.stages: Counter[str] = Counter()  # the seconds that workers' threads spent in each
+        self.stages: Counter[str] = Counter()  # seconds by stage, summed over worker threads
         self._phases: dict[str, float] = {"compute": 0, "publish": 0}
-        self.faults: dict[str, Fault] = {}  # these two by unit key
+        self.faults: dict[str, Fault] = {}  # this and `revoked` are by `DeviceId.key`
         self.revoked: Counter[str] = Counter()
         self.work: dict[DeviceId, DeviceWork] = defaultdict(DeviceWork)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
+        """Add the wall-clock time of a `with` block to the named phase."""
         start = time.monotonic()
         try:
             yield
@@ -54,6 +64,7 @@ class RunLog:
             self._phases[name] += time.monotonic() - start
 
     def warn(self, text: str) -> None:
+        """Record and show a warning, unless the same one was given before."""
         if text not in self.warnings:
             self.warnings.append(text)
             self._show_warning(text)
@@ -70,6 +81,7 @@ class RunLog:
         work.seconds.update(seconds)
 
     def report(self) -> dict[str, Any]:
+        """Return the report's fields on timings, warnings and devices."""
         return {
             "stage_seconds": {name: round(spent, 3) for name, spent in sorted(self.stages.items())},
             "warnings": self.warnings,
@@ -93,6 +105,7 @@ class RunLog:
         }
 
     def summary(self) -> Iterator[str]:
+        """Yield a line on the speed of each OpenCL device, and one for each quarantined device."""
         for device_id, work in sorted(self.work.items()):
             if work.takes_turns:
                 yield (

@@ -1,4 +1,7 @@
-"""What workers do. Each task takes small values and then its worker, and none returns pixels."""
+"""These are the tasks that workers run.
+
+Each takes small values, followed by the worker's resources. No task returns pixels.
+"""
 
 import secrets
 import threading
@@ -30,7 +33,7 @@ from tilepipe.warp.chunk import warp_chunk
 
 @dataclass(frozen=True, slots=True)
 class TaskContext:
-    """What all the tasks of one run share."""
+    """A task context holds the settings that all the tasks of one run share."""
 
     run: str
     warp_spec: WarpSpec
@@ -41,7 +44,7 @@ class TaskContext:
 
 
 class WorkerResources:
-    """What a worker lends to its tasks: its back ends, and a scratch folder for each run."""
+    """A worker's tasks share these resources: its back ends, and a scratch folder for each run."""
 
     def __init__(self, backends: BackendPool | None = None) -> None:
         self.backends = backends or BackendPool()
@@ -71,42 +74,50 @@ class WorkerResources:
 
 
 class Outcome(NamedTuple):
-    """A task's result, with what else the client should learn from it."""
+    """An outcome is a task's result, with the timings, notices and faults that the client needs."""
 
     result: Any
     seconds: dict[str, float]  # by stage
     notices: list[str]
-    faults: list[Fault]  # all that are held against this worker's devices
+    faults: list[Fault]  # all the faults that this worker knows of
 
 
 def run_task(
     task: Callable[[WorkerResources], object], worker: WorkerResources, meter: Meter = nullcontext
 ) -> Outcome:
+    """Run a task, and collect its stage timings and notices."""
     with timing_stages(meter) as seconds, collect_notices() as notices:
         return Outcome(task(worker), seconds, notices, list(worker.backends.faults.values()))
 
 
 class ChunkResult(NamedTuple):
+    """A warp task returns this description of what it staged and how it ran."""
+
     staged: list[StagedNode]  # one for each writer
     stats: dict[str, Any]
     device_id: DeviceId
     seconds: dict[str, float]  # by stage
-    attempts: set[str]  # the attempts at unpacking that it read from before they had ended
+    attempts: set[str]  # the unpack attempts that it read from while they were still running
 
 
 def unpack_task(context: TaskContext, raster: Raster, worker: WorkerResources) -> str:
+    """Unpack a raster into scratch, and return the name of the attempt that succeeded."""
     with stage("unpack"):
         return unpack(raster, worker.scratch(context))
 
 
 def release_task(context: TaskContext, keys: Sequence[str], worker: WorkerResources) -> None:
+    """Free the scratch space of rasters that no chunk needs any more."""
     worker.scratch(context).release(keys)
 
 
 def warp_task(
     context: TaskContext, chunk: Chunk, early: bool, worker: WorkerResources
 ) -> ChunkResult:
-    """Warp a chunk, and stage it for each output. An `early` one's sources are still unpacking."""
+    """Warp a chunk, and stage it for each output.
+
+    If `early` is true, its sources are read while they are still being unpacked.
+    """
     (backend, device_id), attempts = worker.backend(context), set[str]()
     scratch = worker.scratch(context)
     read = partial(read_early, scratch, attempts) if early else partial(read_window, scratch)
@@ -127,6 +138,7 @@ def overview_task(
     inputs: Sequence[OverviewInput],
     _: WorkerResources,
 ) -> StagedNode:
+    """Build an overview node from its children's staged heights, and stage it."""
     heights = gather_overview_inputs(writer, node, inputs)
     return stage_node(writer, spec, node, heights, _blob_name(node))
 
@@ -137,5 +149,5 @@ def assemble_task(staging: Staging, copy: Copy, _: WorkerResources) -> object:
 
 
 def _blob_name(node: Node) -> str:
-    """New for each attempt, so that two attempts at once cannot mix their bytes."""
+    """Return a new blob name, so that two concurrent attempts at a node cannot mix their bytes."""
     return f"{node}-{secrets.token_hex(6)}"

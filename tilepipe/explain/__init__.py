@@ -1,1 +1,1 @@
-"""Explain a job to people: what it will do, and pictures of its plan and its output."""
+"""Explain a job to people, with a summary of its plan and pictures of its plan and output."""

@@ -1,4 +1,7 @@
-"""What a job will cost, from headers alone. benchmarks/estimates.py holds these against runs."""
+"""Estimate a job's costs from headers alone.
+
+benchmarks/estimates.py compares these estimates with real runs.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -23,30 +26,39 @@ _DRIVER_BYTES = 400 << 20
 
 
 class Memory(NamedTuple):
+    """This is a job's estimated peak memory, with the cluster size that the estimate assumes."""
+
     peak: int  # bytes, of all the job's processes together
     workers: int
-    threads: int  # of each
+    threads: int  # per worker
 
 
 def covered_pixels(plan: Plan) -> int:
-    """Of the target, under any source. Voids inside a source count: no header tells of them."""
+    """Estimate how many target pixels are covered by a source.
+
+    Voids inside a source count as covered, because headers do not show them.
+    """
     total = 0
     for chunk in plan.chunks:
         tiles = (tile for layer in chunk.layers for tile in layer.tiles)
         square = chunk.square & plan.spec.grid.window
         total += _union_pixels(at & square for tile in tiles for at in tile.footprints)
-    # Boxes overstate tiles that are turned, and a sum overstates tiles that overlap.
+    # Bounding boxes overcount rotated tiles, and a sum overcounts overlapping ones.
     summed = sum(_pixels_over(layer, tile) for layer in plan.layers for tile in layer.tiles)
     return min(total, round(summed))
 
 
 def output_bytes(output: Output, spec: OutputSpec, pixels: int) -> int:
+    """Estimate the size of an output that has this many valid pixels, overviews included."""
     each = all_formats()[output.stored_format].bytes_per_pixel(output, spec)
     return round(pixels * each * (4 / 3 if output.overviews else 1))
 
 
 def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
-    """As stored: all of what must be unpacked, and of the rest the share that `chunks` show."""
+    """Estimate how many stored bytes must be read to compute `chunks`.
+
+    A raster that needs unpacking counts in full. Any other counts by the share that `chunks` cover.
+    """
     shown: Counter[str] = Counter()  # target pixels, by raster
     for chunk in chunks:
         for tile in (tile for layer in chunk.layers for tile in layer.tiles):
@@ -64,7 +76,7 @@ def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
 
 
 def memory(config: Config, plan: Plan) -> Memory:
-    """For a cluster on this machine, with one GPU if it has any."""
+    """Estimate the peak memory of a cluster on this machine, assuming at most one GPU."""
     run, workers = config.run, local_workers(config.run)
     threads, _ = worker_size(run, workers)
     chunk = max(map(plan.pixels, plan.chunks))
@@ -81,7 +93,7 @@ def memory(config: Config, plan: Plan) -> Memory:
 
 
 def _pixels_over(layer: Layer, tile: PlacedRaster) -> float:
-    """Of the target, from a sample of each footprint."""
+    """Estimate how many target pixels a tile covers, by sampling points in its footprints."""
     across, down = (np.mgrid[:16, :16] + 0.5) / 16
     total = 0.0
     for box in tile.footprints:
@@ -91,7 +103,7 @@ def _pixels_over(layer: Layer, tile: PlacedRaster) -> float:
 
 
 def _density(layer: Layer, tile: PlacedRaster) -> float:
-    """Source pixels to a target pixel, in the middle of a tile."""
+    """Return the number of source pixels per target pixel, at the middle of a tile."""
     if not tile.footprints:
         return 0
     left, top, right, bottom = tile.footprints[0]
@@ -102,13 +114,14 @@ def _density(layer: Layer, tile: PlacedRaster) -> float:
 
 
 def _as_stored(entry: Entry) -> Entry:
-    """The file, or the member of it, that is fetched for an entry."""
+    """Return the file, or the member of the outermost archive, that is fetched for an entry."""
     while isinstance(entry, Member) and isinstance(entry.archive, Member):
         entry = entry.archive
     return entry
 
 
 def _union_pixels(windows: Iterable[Window]) -> int:
+    """Return the area of the union of the windows, in pixels."""
     edges = np.array([window for window in windows if window], np.int64).reshape(-1, 4)
     xs, ys = np.unique(edges[:, ::2]), np.unique(edges[:, 1::2])
     cells = np.outer(np.diff(ys), np.diff(xs))

@@ -1,4 +1,4 @@
-"""What every picture shares: a title above, a key below, and the file."""
+"""Frame a picture with a title and a legend, and save it as a PNG."""
 
 import io
 from pathlib import Path
@@ -11,12 +11,14 @@ from tilepipe.io.location import Location
 Colour = tuple[int, int, int]
 
 INK: Colour = 40, 44, 52
-FONT = ImageFont.load_default(14)  # it has little beyond ASCII
+FONT = ImageFont.load_default(14)  # this font has few glyphs beyond ASCII
 MARGIN, KEY_HEIGHT = 16, 14
 _ABOVE, _BELOW, _MIN_WIDTH = 58, 58, 560
 
 
 class Figure:
+    """A figure is an image with a title and a subtitle above it, and a legend below."""
+
     def __init__(self, body: Image.Image, title: str, subtitle: str) -> None:
         widths = body.width, _MIN_WIDTH, FONT.getlength(title), FONT.getlength(subtitle)
         self.width = round(max(widths))  # between the margins
@@ -39,7 +41,7 @@ class Figure:
         self.pen.text((x, y), " ".join(text.split()), colour, FONT, anchor)
 
     def add_key(self, swatch: Image.Image, label: str) -> int:
-        """To the right of the last. Returns the swatch's left edge."""
+        """Add a legend entry to the right of the last one, and return its swatch's left edge."""
         left, right = self._key_end, self._key_end + swatch.width
         self.image.paste(swatch, (left, self.key_top))
         self.pen.rectangle((left, self.key_top, right, self.key_top + KEY_HEIGHT), None, INK)
@@ -49,6 +51,7 @@ class Figure:
 
 
 def fitted(width: float, height: float, longest: int) -> tuple[int, int]:
+    """Scale a width and a height so that the longer of them is `longest` pixels."""
     scale = longest / max(width, height)
     return max(round(width * scale), 1), max(round(height * scale), 1)
 

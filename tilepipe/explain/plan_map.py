@@ -1,4 +1,4 @@
-"""A plan as a map: where each source lies in the target, and the chunks over them."""
+"""Draw a plan as a map of where each source lies in the target, with the chunks on top."""
 
 from collections.abc import Collection
 
@@ -16,10 +16,11 @@ from tilepipe.planning.crs import name_of
 _SIDE = 900
 _LAYERS = (166, 201, 232), (247, 208, 150), (203, 186, 226), (238, 228, 150), (200, 178, 160)
 _BARE, _GAP, _DONE = (255, 255, 255), (220, 40, 40), (20, 150, 70)
-_MIN_CHUNK = 6  # pixels of the map; lines between smaller ones would hide all else
+_MIN_CHUNK = 6  # map pixels; outlines of smaller chunks would hide everything else
 
 
 def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
+    """Draw the map, shading every chunk that is not in `to_do` as done."""
     grid = plan.spec.grid
     width, height = fitted(grid.width * grid.transform.a, grid.height * -grid.transform.e, _SIDE)
     scale = np.array([width / grid.width, height / grid.height] * 2)
@@ -60,6 +61,7 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
 
 
 def _on_map(footprint: Window, owners: NDArray[np.int_], scale: NDArray[np.float64]) -> Window:
+    """Convert a footprint from target pixels to map pixels, clipped to the map."""
     return Window.around(*scale * footprint) & Window(0, 0, *owners.shape[::-1])
 
 
@@ -70,6 +72,7 @@ def _paint(
     tile: PlacedRaster,
     scale: NDArray[np.float64],
 ) -> None:
+    """Set `owners` to `number` at each map pixel that the tile covers."""
     for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
         rows, cols = np.mgrid[box.top : box.bottom, box.left : box.right] + 0.5
         inside = layer.lies_under(tile, cols / scale[0], rows / scale[1])
@@ -84,7 +87,7 @@ def _label(
     tile: PlacedRaster,
     scale: NDArray[np.float64],
 ) -> None:
-    """With the name of its download, if that fits where it shows."""
+    """Label a tile with the name of its outermost file, if that fits in the tile's visible part."""
     name = " ".join(tile.raster.files[0].outermost.location.name.split())
     reach = round(FONT.getlength(name) / 2) + 2
     for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):

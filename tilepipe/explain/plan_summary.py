@@ -1,4 +1,4 @@
-"""A job's plan beside what earlier runs left. It claims no output, and writes nothing there."""
+"""Summarise a job's plan and what earlier runs left, without claiming or writing any output."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ from tilepipe.sources.raster import Raster
 
 @dataclass(frozen=True)
 class PlanSummary:
+    """A plan summary holds what `tilepipe plan` shows: the plan, the work left, and estimates."""
+
     config: Config
     plan: Plan
     to_do: list[Chunk]
@@ -29,7 +31,7 @@ class PlanSummary:
     warnings: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        """docs/commands.md lists its fields."""
+        """Return the summary as JSON values. docs/commands.md lists the fields."""
         plan, total = self.plan, len(self.plan.chunks)
         report = describe_plan(plan)
         pixels = estimates.covered_pixels(plan)
@@ -70,7 +72,7 @@ class PlanSummary:
 
 
 def summarize_plan(config: Config) -> PlanSummary:
-    """Refuses what a run would refuse even with --overwrite."""
+    """Plan a job and summarise it. Raise if a run would be refused even with --overwrite."""
     with before_start(), collect_notices() as warnings, ExitStack() as stack:
         scratch = stack.enter_context(Scratch.temporary(config.run.client_scratch))
         plan = prepare.plan_job(config, scratch)
@@ -89,6 +91,7 @@ def summarize_plan(config: Config) -> PlanSummary:
 
 
 def _is_taken(writer: Writer) -> bool:
+    """Return whether an output needs --overwrite, and issue a warning if it does."""
     try:
         refuse_if_taken(writer.location, overwrite=False)
     except Refused:

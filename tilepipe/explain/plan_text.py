@@ -1,4 +1,4 @@
-"""An outlook's JSON, as a page for people."""
+"""Format the JSON of a `PlanSummary` as text for people."""
 
 import os
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any
 
 from tilepipe.core.humanize import counted, size
 
-_NAMED = 5  # files in a list; --json has them all
+_NAMED = 5  # files listed for each layer; --json lists them all
 
 
 def as_text(summary: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Heights as shaded relief, with a colour scale and the voids marked."""
+"""Draw heights as shaded relief, with a colour scale and with the voids marked."""
 
 import math
 
@@ -20,9 +20,9 @@ _LAND = (
     *((176, 132, 100), (190, 172, 164), (252, 252, 252)),
 )
 _SEA = (24, 52, 110), (64, 120, 180), (170, 210, 235)
-_SEA_SHARE = 0.05  # of the range; less than this below zero is a polder, or a filter's ringing
+_SEA_SHARE = 0.05  # of the height range; a smaller dip below 0 is low land or filter ringing
 _CHECKS = np.array([(226, 226, 232), (203, 203, 212)], np.uint8)
-_STEEP = 0.8  # the slope that the steepest twentieth of the ground is drawn with
+_STEEP = 0.8  # slopes are scaled so that their 95th percentile is this
 
 
 def read_thumbnail(output: Location, side: int) -> Thumbnail:
@@ -36,6 +36,7 @@ def read_thumbnail(output: Location, side: int) -> Thumbnail:
 
 
 def shaded_relief(seen: Thumbnail, title: str, side: int) -> Image.Image:
+    """Draw a thumbnail as shaded relief, `side` pixels along its longer side, with a legend."""
     grid = seen.grid
     heights = _resized(seen.heights, fitted(*_proportions(grid), side))
     valid = np.isfinite(heights)
@@ -57,7 +58,10 @@ def shaded_relief(seen: Thumbnail, title: str, side: int) -> Image.Image:
 
 
 def _proportions(grid: Grid) -> tuple[float, float]:
-    """As on the ground, where degrees of longitude are the shorter."""
+    """Return a grid's relative width and height on the ground.
+
+    In a geographic CRS, the width is scaled by the cosine of the latitude.
+    """
     place, squeeze = grid.transform, 1.0
     if grid.crs and horizontal(grid.crs).is_geographic:
         squeeze = math.cos(math.radians((grid.bounds[1] + grid.bounds[3]) / 2))
@@ -66,13 +70,16 @@ def _proportions(grid: Grid) -> tuple[float, float]:
 
 
 def _resized(heights: Heights, size: tuple[int, int]) -> Heights:
-    """Voids grow, and so none is lost."""
+    """Resize heights bilinearly. NaN spreads to its neighbours, so no void disappears."""
     finite = np.where(np.isfinite(heights), heights, np.float32(np.nan)).astype(np.float32)
     return np.asarray(Image.fromarray(finite).resize(size, Image.Resampling.BILINEAR))
 
 
 def _light(heights: Heights) -> Floats:
-    """From the north-west; 1 on level ground. Slopes are scaled, so that any unit looks right."""
+    """Return a hillshade that is lit from the north-west, and is 1 on level ground.
+
+    Slopes are normalised, so that the result looks right in any unit.
+    """
     padded = np.pad(heights.astype(np.float64), 1, "edge")
     slopes = np.nan_to_num(np.gradient(padded))[:, 1:-1, 1:-1]
     steepness = np.hypot(*slopes)
@@ -85,6 +92,7 @@ def _light(heights: Heights) -> Floats:
 
 
 def _tints(heights: Heights | Floats, low: float, high: float) -> Floats:
+    """Return an RGB colour for each height, using sea colours too if `low` is well below zero."""
     if low < -_SEA_SHARE * (high - low):
         stops, colours = np.linspace(low, min(high, -1e-6), len(_SEA)), list(_SEA)
         if high >= 0:
@@ -106,6 +114,7 @@ def _add_scale(figure: Figure, low: float, high: float, units: str | None) -> No
 
 
 def _ticks(low: float, high: float) -> list[float]:
+    """Return round values between `low` and `high`, to label the colour scale with."""
     if high == low:
         return [low]
     decade = 10.0 ** math.floor(math.log10((high - low) / 7))

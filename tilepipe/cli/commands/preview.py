@@ -29,6 +29,7 @@ def main(options: Namespace) -> None:
 
 
 def preview(output: str, picture: Path | None = None, side: int = _SIDE) -> None:
+    """Draw an output as shaded relief, and save that as the PNG file `picture`."""
     from tilepipe.explain.figure import save
     from tilepipe.explain.relief import read_thumbnail, shaded_relief
     from tilepipe.io.location import Location

@@ -28,6 +28,7 @@ def main(options: Namespace) -> None:
 
 
 def run_config(path: Path, *, overwrite: bool = False, report_path: Path | None = None) -> None:
+    """Run the job in a config file, and write its JSON report to `report_path` if that is given."""
     from tilepipe.config import load_config
     from tilepipe.io.location import Location
 
@@ -47,10 +48,11 @@ def run_config(path: Path, *, overwrite: bool = False, report_path: Path | None 
 def run_loaded(
     config: "Config", progress: Progress, overwrite: bool, last_source: "FoundRasters | None" = None
 ) -> "Report":
+    """Run the job of a loaded config, show its summary, and return its report."""
     from tilepipe.runner import run_job
 
     report = run_job(config, overwrite=overwrite, progress=progress, last_source=last_source)
-    from tilepipe.execution.report import summary  # only now: it would hold up the workers' start
+    from tilepipe.execution.report import summary  # imported late, so that workers start sooner
 
     progress.say(summary(report))
     return report

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It has none."""
+    """Add nothing, since this command takes no arguments."""
 
 
 def main(options: Namespace) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from tilepipe.errors import TilepipeError
 from tilepipe.execution.progress import for_console
 
-_MAX_NAMED = 200  # faults of one output
+_MAX_NAMED = 200  # faults listed for each output
 
 
 def add_arguments(parser: ArgumentParser) -> None:

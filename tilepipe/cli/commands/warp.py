@@ -20,7 +20,7 @@ It takes -t_srs -s_srs -tr -ts -te -te_srs -tap -r -ot -srcnodata -dstnodata -of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.prefix_chars = "\0"  # gdalwarp's flags are not argparse's to read
+    parser.prefix_chars = "\0"  # stops argparse from parsing gdalwarp's flags
     parser.add_argument("words", nargs="*")
 
 
@@ -51,7 +51,10 @@ def main(options: Namespace) -> None:
 
 
 def _find_first_source(data: dict[str, Any]) -> "FoundRasters":
-    """The first on the command line is the last in the config, as gdalwarp lets later ones win."""
+    """Find the rasters of the first source on the command line.
+
+    That is the last source in the config, because in gdalwarp later sources win.
+    """
     from tilepipe.commit.previous_outputs import previous_output_files
     from tilepipe.config import parse_config
     from tilepipe.io.scratch import Scratch
@@ -65,11 +68,12 @@ def _find_first_source(data: dict[str, Any]) -> "FoundRasters":
 
 
 def _inherit(line: gdalwarp.CommandLine, target: dict[str, Any], first: "Raster") -> list[str]:
+    """Default the target's CRS, type and nodata to those of `first`, and return any warnings."""
     from pyproj import CRS
 
     crs = CRS(first.grid.crs).to_2d()
     code = crs.to_authority(min_confidence=100)
-    # tilepipe applies a scale, so what was stored as integers no longer fits them.
+    # tilepipe applies the scale and offset, so the heights may no longer fit the stored type.
     dtype = first.dtype if (first.scale, first.offset) == (1, 0) else "float32"
     name = ":".join(code) if code else crs.to_wkt()
     return gdalwarp.inherit(line, target, name, dtype, first.nodata)

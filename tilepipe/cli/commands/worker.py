@@ -44,6 +44,7 @@ def main(options: Namespace) -> None:
 
 
 def _is_here(address: str) -> bool:
+    """Return whether a scheduler's address is on loopback, and raise if it is malformed."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.hostname and parts.port:

@@ -1,1 +1,1 @@
-"""The page of `tilepipe serve`, and its server."""
+"""This package holds the web page of `tilepipe serve`, and its server."""

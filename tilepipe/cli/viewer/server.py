@@ -1,4 +1,4 @@
-"""Serve an archive on loopback: the page, MapLibre, a TileJSON and the tiles."""
+"""Serve a PMTiles archive on loopback, with the viewer page, MapLibre and a TileJSON."""
 
 import html
 import json
@@ -42,7 +42,7 @@ class TerrainServer(ThreadingHTTPServer):
         return f"http://{_ADDRESS}:{self.server_port}/"
 
     def resource(self, path: str) -> tuple[str, bytes] | None:
-        """Its media type and its bytes."""
+        """Return the media type and the bytes for a URL path, or None if there is nothing there."""
         if path in self._files:
             media_type, file = self._files[path]
             return media_type, file.read_bytes()
@@ -55,7 +55,7 @@ class TerrainServer(ThreadingHTTPServer):
         return None
 
     def _current(self) -> Archive:
-        """A run may have replaced the file since it was opened."""
+        """Return the archive, reopening it if a run has replaced the file."""
         if (version := self._location.stat()) != self._version:
             self._archive, self._version = _terrain(self._location), version
         return self._archive
@@ -65,8 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
     server: TerrainServer
 
     def do_GET(self) -> None:
-        with suppress(ConnectionError):  # a map drops the requests that it has moved away from
-            # Another site could point its own name at this machine, and read the tiles.
+        with suppress(ConnectionError):  # the map cancels requests for tiles that leave its view
+            # Check the host, or another site could read the tiles by DNS rebinding.
             if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
                 self.send_error(HTTPStatus.FORBIDDEN, explain=f"Use {self.server.url}")
                 return
@@ -88,10 +88,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Not a line for every tile."""
+        """Log nothing, since the default would print a line for every tile."""
 
 
 def _terrain(location: Location) -> Archive:
+    """Open a PMTiles archive, and raise unless it holds terrain that the page can show."""
     archive = Archive(location)
     encoded = archive.metadata.get("encoding") in ("terrarium", "mapbox")
     if not (encoded and _image(archive) and archive.header.tile_compression == NO_COMPRESSION):
@@ -103,6 +104,7 @@ def _terrain(location: Location) -> Archive:
 
 
 def _image(archive: Archive) -> str | None:
+    """Return the archive's tile format, "png" or "webp", or None if it is neither."""
     return {number: name for name, number in TILE_TYPES.items()}.get(archive.header.tile_type)
 
 

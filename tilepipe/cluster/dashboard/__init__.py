@@ -1,1 +1,1 @@
-"""The page at /tilepipe and our Prometheus metrics: a client feeds a board on the scheduler."""
+"""Serve the page at /tilepipe and our Prometheus metrics, from events that clients send."""

@@ -1,6 +1,6 @@
-"""The events that a client sends about its job, and the board on the scheduler that they update.
+"""Define the events that a client sends about its job, and the scheduler's state built from them.
 
-Every part of an event survives msgpack and JSON.
+Every part of an event can be serialised as msgpack and as JSON.
 """
 
 from dataclasses import dataclass
@@ -14,13 +14,17 @@ LIVE: tuple[Phase, ...] = "computing", "publishing"
 
 
 class Layout(TypedDict):
+    """A layout holds a job's fixed facts: its title, its client and its chunks' positions."""
+
     title: str
     client: str
-    columns: list[int]  # these two place each chunk, from 0
+    columns: list[int]  # this and `rows` give each chunk's position, counted from 0
     rows: list[int]
 
 
 class Device(TypedDict):
+    """This is one device's state and totals, as the dashboard shows them."""
+
     name: str
     machine: str
     identity: str
@@ -33,19 +37,23 @@ class Device(TypedDict):
 
 
 class Figures(TypedDict):
+    """These are a job's current phase, timings and rates."""
+
     phase: Phase
     seconds: float
     pixels_per_second: float
     seconds_left: float | None
-    failures: int  # attempts at a chunk
+    failures: int  # failed attempts at chunks
     devices: list[Device]
 
 
 class Event(TypedDict):
+    """An event is one progress update from a client."""
+
     run: str
-    layout: NotRequired[Layout]  # in the first alone
-    changed: list[int]  # chunks, by their place in the layout
-    states: bytes  # of those
+    layout: NotRequired[Layout]  # only in a run's first event
+    changed: list[int]  # the chunks whose state changed, as indices into the layout
+    states: bytes  # the new `ChunkState` of each of those chunks
     figures: Figures
 
 
@@ -54,6 +62,8 @@ _ENDED_JOBS_KEPT = 5
 
 @dataclass
 class JobView:
+    """A job view is the latest known state of one job."""
+
     layout: Layout
     states: bytearray
     figures: Figures
@@ -68,6 +78,8 @@ class JobView:
 
 
 class JobBoard:
+    """The board holds the state of the running jobs, and of the last few that ended."""
+
     def __init__(self) -> None:
         self.jobs: dict[str, JobView] = {}  # by run, the oldest first
 
@@ -83,13 +95,14 @@ class JobBoard:
                 self._retire(job)
 
     def abandon(self, client: str) -> None:
-        """A client that is killed says no goodbye."""
+        """Mark a lost client's jobs as stopped, since a killed client sends no final event."""
         for job in list(self.jobs.values()):
             if job.is_live and job.layout["client"] == client:
                 job.figures = {**job.figures, "phase": "stopped", "seconds_left": None}
                 self._retire(job)
 
     def _retire(self, job: JobView) -> None:
+        """Reset an ended job's running chunks to waiting, and forget the oldest ended jobs."""
         job.states = job.states.replace(bytes([ChunkState.RUNNING]), bytes([ChunkState.WAITING]))
         ended = [run for run, each in self.jobs.items() if not each.is_live]
         for run in ended[:-_ENDED_JOBS_KEPT]:

@@ -1,4 +1,4 @@
-"""The client's side: it gathers what happens to a job, and sends it twice a second."""
+"""Collect a job's progress on the client, and send it to the scheduler twice a second."""
 
 import time
 from collections import deque
@@ -17,7 +17,7 @@ from tilepipe.execution.run_log import RunLog
 from tilepipe.model.plan import Plan
 
 _SECONDS_BETWEEN_EVENTS = 0.5
-_RECENT_EVENTS = 60  # that rates are taken over
+_RECENT_EVENTS = 60  # rates are averaged over this many events
 
 
 class _Totals(NamedTuple):
@@ -27,7 +27,10 @@ class _Totals(NamedTuple):
 
 
 class DashboardFeed(Monitor):
-    """Every chunk counts as done until it is marked otherwise."""
+    """This monitor sends a job's progress to the dashboard.
+
+    Every chunk counts as done until it is marked otherwise.
+    """
 
     def __init__(self, client: Client, run: str, title: str, plan: Plan, log: RunLog) -> None:
         self._client, self._run, self._title, self._log = client, run, title, log
@@ -36,7 +39,7 @@ class DashboardFeed(Monitor):
         self._states = bytearray([ChunkState.DONE]) * len(self._numbers)
         self._changed = set(self._numbers.values())
         self._pixels_left = self._pixels_made = self._failures = 0
-        self._threads: dict[DeviceId, int] = {}  # the most that each has had
+        self._threads: dict[DeviceId, int] = {}  # the most threads that each device has had
         self._present: set[DeviceId] = set()
         self._start = _Totals(time.monotonic(), 0, {})
         self._recent = deque([self._start], _RECENT_EVENTS)
@@ -70,7 +73,7 @@ class DashboardFeed(Monitor):
         self._send(phase)
 
     def _send(self, phase: Phase) -> None:
-        """Costs next to nothing unless the phase is new or an event is due."""
+        """Send an event if the phase has changed or one is due. Otherwise return at once."""
         now = time.monotonic()
         if phase == self._phase and now - self._recent[-1].time < _SECONDS_BETWEEN_EVENTS:
             return
@@ -96,7 +99,10 @@ class DashboardFeed(Monitor):
         )
 
     def _figures(self, phase: Phase, now: float) -> Figures:
-        """Rates are recent ones while the job runs, and over the whole of it afterwards."""
+        """Return the job's current statistics.
+
+        Rates cover the recent events while the job runs, and the whole job once it has ended.
+        """
         since = self._recent[0] if phase in LIVE else self._start
         busy = {device: work.busy for device, work in self._log.work.items()}
         self._recent.append(_Totals(now, self._pixels_made, busy))
@@ -126,7 +132,7 @@ class DashboardFeed(Monitor):
             state="quarantined" if fault else "healthy" if device in self._present else "gone",
             reason=fault.reason if fault else "",
             chunks=work.chunks if work else 0,
-            busy_share=min(load / lanes, 1),  # a chunk's seconds all count at its end
+            busy_share=min(load / lanes, 1),  # capped, as a chunk's time is all added at its end
             busy_seconds=work.busy if work else 0,
             lock_wait_seconds=work.lock_wait if work else 0,
         )

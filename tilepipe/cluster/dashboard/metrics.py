@@ -1,4 +1,4 @@
-"""The board as Prometheus metrics, after dask's own."""
+"""Serve the jobs' progress as Prometheus metrics, appended to dask's own."""
 
 from collections.abc import Iterator
 from typing import Any, get_args

@@ -1,4 +1,4 @@
-"""The scheduler plugin: it keeps the board, and serves it on the dashboard's port."""
+"""Start a scheduler, and add the plugin that serves jobs' progress on its dashboard port."""
 
 from importlib.resources import files
 from typing import Any
@@ -15,6 +15,8 @@ _DIGITS = bytes.maketrans(bytes(range(10)), b"0123456789")
 
 
 class DashboardPlugin(SchedulerPlugin):
+    """This plugin applies clients' events to a `JobBoard`, and serves the board over HTTP."""
+
     name = "tilepipe-dashboard"
     idempotent = True
 
@@ -76,7 +78,7 @@ class _Layout(_BoardHandler):
 
 
 class _Metrics(web.RequestHandler):
-    """Stands in for the real handler, so that only a scrape imports prometheus_client."""
+    """This class creates the real handler on demand, so only a scrape imports prometheus_client."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         from tilepipe.cluster.dashboard.metrics import MetricsHandler
@@ -87,7 +89,7 @@ class _Metrics(web.RequestHandler):
 async def start_scheduler(**settings: Any) -> Scheduler:
     """Start a scheduler that serves our pages at once, and dask's own when they are asked for."""
     scheduler = Scheduler(dashboard=False, **settings)
-    # From the start, so that a late visitor still sees the whole run.
+    # Record the task stream from the start, so that a page opened later shows the whole run.
     scheduler.add_plugin(TaskStreamPlugin(scheduler))
     scheduler.add_plugin(DashboardPlugin())
     scheduler.http_application.add_application(_LazyDashboard(scheduler))
@@ -96,7 +98,7 @@ async def start_scheduler(**settings: Any) -> Scheduler:
 
 
 class _LazyDashboard(web.Application):
-    """This loads dask's own pages for their first visitor, since importing them takes a second."""
+    """This loads dask's own pages on the first request, since importing them takes a second."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__()

@@ -1,1 +1,1 @@
-"""Worker processes: how many there are, how they start, and who restarts them."""
+"""Size, start and supervise worker processes."""

@@ -1,7 +1,8 @@
-"""A supervised worker process: `python -m tilepipe.cluster.workers.main ORDERS`, given as JSON.
+"""Run a supervised worker process: `python -m tilepipe.cluster.workers.main OPTIONS_JSON`.
 
-It tells its parent, a line at a time, how many devices it found and when it is inside a driver.
-It reads its settings as a line of JSON, and works until its input closes.
+The process sends its parent lines of JSON that say how many devices it found, and when it enters
+and leaves a driver call. It reads its dask settings from standard input as one line of JSON, and
+works until that input closes.
 """
 
 import asyncio
@@ -38,7 +39,7 @@ def main() -> None:
         finally:
             send(["devices", count])
         if orders["method"]:
-            with suppress(TilepipeError):  # the job's first task meets it again, and reports it
+            with suppress(TilepipeError):  # the job's first task gets the same error and reports it
                 backend_pool.backend(orders["device"], Method[orders["method"].upper()])
 
     threading.Thread(target=wake_device, daemon=True).start()
@@ -46,6 +47,7 @@ def main() -> None:
 
 
 async def _work(backend_pool: BackendPool, *, for_one_job: bool) -> None:
+    """Read the settings from standard input, run a dask worker until it closes, and then exit."""
     import dask
 
     from tilepipe.cluster.workers.settings import DASK_SETTINGS, quiet_dask, start_worker

@@ -1,7 +1,7 @@
-"""The worker processes of a local cluster, as their parent sees them.
+"""Start and stop the worker processes of a local cluster.
 
-They start before the job is planned, since importing and waking a GPU take longer than planning
-does. This module is light for the same reason.
+They start before the job is planned, since their imports and initialising a GPU take longer than
+planning does. This module imports little, for the same reason.
 """
 
 from tilepipe.cluster.workers.supervisor import WorkerProcess
@@ -10,26 +10,30 @@ from tilepipe.core.process_setup import usable_cores, usable_memory
 from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
 
-# Past these, threads queue for the GIL. Those that feed a device hold it for more of their time.
+# With more cores per process, threads wait for the GIL. Threads that use a GPU hold the GIL more.
 _CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
-_MAX_FEEDERS = 4  # they keep a GPU busy, and each takes some of its memory
+_MAX_FEEDERS = 4  # this many keep a GPU busy, and each takes some of its memory
 _BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
 
 def local_workers(run: Run) -> int:
-    """With one GPU, if there is any."""
+    """Return how many workers a local cluster starts with, assuming at most one GPU."""
     if run.workers or run.threads or run.memory_limit:  # each worker would get this much
         return run.workers or 1
     return processes_for(usable_cores(), usable_memory(), has_device=might_have_device(run.device))
 
 
 def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
+    """Return how many worker processes suit a machine with these cores and bytes of memory."""
     feeders = min(cores // _CORES_PER_FEEDER, _MAX_FEEDERS) * has_device
     return max(min(max(cores // _CORES_PER_PROCESS, feeders), memory // _BYTES_PER_PROCESS), 1)
 
 
 class WorkerProcesses:
-    """None at all if the job's one worker can live in this process."""
+    """This class owns the worker processes of a local cluster.
+
+    It starts none if the job has a remote scheduler, or if its one worker can run in this process.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config, run = config, config.run
@@ -38,7 +42,7 @@ class WorkerProcesses:
         self.started = [self._start() for _ in range(count * needed)]
 
     def complete(self) -> int:
-        """Start more, until each GPU has as many. Returns how many workers the job has."""
+        """Start processes until every GPU has the same number, and return the worker count."""
         if self.started and not self._config.run.workers:
             more = -len(self.started) % max(self.started[0].count_devices(), 1)
             self.started += [self._start() for _ in range(more)]
@@ -55,7 +59,7 @@ class WorkerProcesses:
         return codes.count(None) or 1
 
     def kill(self) -> None:
-        """Without waiting: a GPU takes a third of a second to let go."""
+        """Kill the processes without waiting, since releasing a GPU takes a third of a second."""
         for process in self.started:
             process.kill()
 

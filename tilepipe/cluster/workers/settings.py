@@ -1,4 +1,4 @@
-"""A dask worker with our plugin, and the settings that dask runs under."""
+"""Configure dask, and start a dask worker that has our plugin."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -22,20 +22,26 @@ DASK_SETTINGS = {
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,  # sampling takes the GIL a hundred times a second
     "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.diagnostics.nvml": False,  # slow to start, and blind to other makers' GPUs
+    "distributed.diagnostics.nvml": False,  # slow to start, and only sees NVIDIA GPUs
     "distributed.diagnostics.computations.nframes": 0,
 }
 
 
 def _without_prometheus() -> dict[str, list[str]]:
-    """It is slow to import. Our dashboard serves /metrics, and imports it when it is scraped."""
+    """Return dask's HTTP route settings without the Prometheus routes, which are slow to import.
+
+    Our dashboard plugin serves /metrics instead, and imports Prometheus when it is first scraped.
+    """
     keys = "distributed.scheduler.http.routes", "distributed.worker.http.routes"
     return {key: [m for m in dask.config.get(key) if "prometheus" not in m] for key in keys}
 
 
 @contextmanager
 def quiet_dask() -> Iterator[None]:
-    """dask logs every failed task with its traceback. We tell the user ourselves."""
+    """Apply our dask settings and silence dask's log, for the duration of a `with` block.
+
+    dask would log every failed task with its traceback, but tilepipe reports errors itself.
+    """
     with ExitStack() as stack, dask.config.set(DASK_SETTINGS | _without_prometheus()):
         for logger in map(logging.getLogger, ("distributed", "distributed.client")):
             stack.callback(logger.setLevel, logger.level)

@@ -1,4 +1,4 @@
-"""How many threads a local worker gets."""
+"""Work out how many threads and how much memory a worker gets."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _IDLE_BYTES = 400 << 20  # the libraries, and GDAL's cache
 
 
 def thread_bytes(chunk_size: int) -> int:
-    """At worst: a source window and a tile beneath it; two layers of a chunk and their encoding."""
+    """Return the most memory that one thread needs, in bytes.
+
+    That covers a source window and a tile beneath it, two layers of a chunk, and their encoding.
+    """
     return 4 * (2 * WINDOW_PIXELS + 4 * chunk_size**2)
 
 
@@ -31,6 +34,7 @@ def worker_size(run: Run, workers: int) -> tuple[int, int]:
 
 
 def too_many_threads(threads: int, fit: int, memory: int) -> str:
+    """Return the warning for a worker that has more threads than fit in its memory."""
     return (
         f"run.threads: a worker's {memory / 1e6:.0f} MB is enough for {fit}, not {threads}. "
         "To use more, raise its memory limit or lower `chunk_size`."
@@ -38,6 +42,7 @@ def too_many_threads(threads: int, fit: int, memory: int) -> str:
 
 
 def threads_that_fit(memory: int, chunk_size: int) -> int:
+    """Return how many threads fit in `memory` bytes, and raise if not even one does."""
     fit = (memory - _IDLE_BYTES) // thread_bytes(chunk_size)
     if fit < 1:
         needed = _IDLE_BYTES + thread_bytes(chunk_size)

@@ -1,8 +1,8 @@
-"""A worker process, kept alive by its parent.
+"""Supervise a worker process, and restart it if it hangs or crashes.
 
-A thread that is stuck in a driver cannot be stopped, and a driver can crash its process. So the
-worker tells its parent whenever it enters and leaves one, and the parent ends it if it stays too
-long, and starts another that keeps away from the device.
+A thread that is stuck in a GPU driver cannot be stopped, and a driver can crash its process. So the
+worker tells its parent whenever it enters and leaves a driver call. If a call takes too long, the
+parent kills the worker and starts another with that device quarantined.
 """
 
 import json
@@ -22,13 +22,16 @@ from tilepipe.devices.discover import loader_settings, might_have_device
 from tilepipe.devices.faults import Fault
 from tilepipe.devices.watchdog import DriverCall
 
-_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit codes that are no driver's doing
+_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit codes that a driver does not cause
 _SHORT_LIFE_SECONDS = 30
 _MAX_SHORT_LIVES = 10  # in a row
 
 
 class WorkerProcess:
-    """Speaks with `worker_main` over its standard streams, and ends when they close."""
+    """This class runs `workers/main.py` in a subprocess, and restarts it when necessary.
+
+    The two talk over the subprocess's standard streams, and the subprocess exits when they close.
+    """
 
     def __init__(
         self,
@@ -37,8 +40,11 @@ class WorkerProcess:
         timeout: float,
         say: Callable[[str], None] = lambda text: None,
     ) -> None:
-        """The worker readies its device for `method` at once, if one is given."""
-        self.exit_code: int | None = None  # once it is not to be started again
+        """Start the process.
+
+        If a resampling `method` is given, it initialises its device at once.
+        """
+        self.exit_code: int | None = None  # set once the process will not be restarted
         self._orders = {"device": device, "method": method, "timeout": timeout}
         self._say = say
         self._environment = child_environment()
@@ -52,28 +58,33 @@ class WorkerProcess:
         threading.Thread(target=self._keep_alive, name="supervisor", daemon=True).start()
 
     def count_devices(self) -> int:
+        """Wait for the worker to report how many devices it found, and return that number."""
         self._counted.wait()
         return self._devices
 
     def join(self, settings: dict[str, Any]) -> None:
-        """Secrets go this way, where neither the scheduler nor a process list shows them."""
+        """Send the worker its settings, which makes it join a scheduler.
+
+        They go through standard input, so neither the scheduler nor a process list shows secrets.
+        """
         with self._lock:
             self._settings = settings
             self._send_settings()
 
     def retire(self) -> None:
-        """Have it leave its cluster in good order."""
+        """Ask the worker to leave its cluster gracefully."""
         with self._lock:
             self._stopping = True
             self._process.terminate()
 
     def kill(self) -> None:
-        """All that a worker has made is staged, so it has nothing to finish."""
+        """Kill the worker without waiting. Its results are staged, so it has nothing to finish."""
         with self._lock:
             self._stopping = True
             self._process.kill()
 
     def stop(self) -> None:
+        """Kill the worker, and wait a few seconds at most for it to exit."""
         self.kill()
         self._end()
 
@@ -91,12 +102,12 @@ class WorkerProcess:
 
     def _send_settings(self) -> None:
         if self._settings and self._process.stdin and not self._process.stdin.closed:
-            with suppress(BrokenPipeError):  # its successor is sent them
+            with suppress(BrokenPipeError):  # the restarted process will be sent them
                 self._process.stdin.write(json.dumps(self._settings).encode() + b"\n")
 
     def _end(self) -> int:
         self._process.kill()
-        with suppress(subprocess.TimeoutExpired):  # a driver can keep even a killed process
+        with suppress(subprocess.TimeoutExpired):  # a driver can block even a killed process
             return self._process.wait(5)
         return -signal.SIGKILL
 
@@ -120,7 +131,10 @@ class WorkerProcess:
         self._counted.set()
 
     def _watch(self) -> tuple[Fault | None, int]:
-        """Until the process has ended. Returns what its device did wrong, and its exit code."""
+        """Read the worker's messages until it exits, and kill it if a driver call takes too long.
+
+        Return its device's fault, if there was one, and its exit code.
+        """
         assert self._process.stdout
         call, unread = None, b""
         with self._process.stdout as pipe:
