@@ -16,7 +16,7 @@ from tilepipe.core.process_setup import tune_interpreter
 from tilepipe.core.version import __version__
 from tilepipe.errors import TilepipeError
 
-_RESUMING = "run", "warp", "demo"
+_RESUMABLE_COMMANDS = "run", "warp", "demo"
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -62,5 +62,5 @@ def _parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{commands.__name__}.{name}")
         command = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(command=module.main, resumes=name in _RESUMING)
+        command.set_defaults(command=module.main, resumes=name in _RESUMABLE_COMMANDS)
     return parser

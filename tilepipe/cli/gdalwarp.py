@@ -25,7 +25,7 @@ _TYPES = ("float32", "int16", "uint16", "int32")
 _FORMATS = {"gtiff": "cog", "cog": "cog", "zarr": "zarr"}
 
 # These options are ignored: they change GDAL's speed or how it packs a file, but never a height.
-_HARMLESS = {
+_IGNORED_OPTIONS = {
     "-co": {"TILED", "BIGTIFF", "NUM_THREADS", "PREDICTOR", "ZLEVEL", "ZSTD_LEVEL", "LEVEL"}
     | {"SPARSE_OK", "BLOCKSIZE", "BLOCKXSIZE", "BLOCKYSIZE", "INTERLEAVE"},
     "-wo": {"NUM_THREADS", "OPTIMIZE_SIZE", "SKIP_NOSOURCE", "USE_OPENCL", "WRITE_FLUSH"},
@@ -75,7 +75,7 @@ def parse(words: Sequence[str]) -> CommandLine:
                 f"{word}: it takes {count} value{'s' * (count > 1)}. Add what is missing."
             )
         line.flags[flag] = values
-        if flag in _HARMLESS:
+        if flag in _IGNORED_OPTIONS:
             name, _, value = "=".join(values).partition("=")
             line.options.setdefault(flag, {})[name.upper()] = value.upper()
     if len(line.paths) < 2:
@@ -92,7 +92,7 @@ def to_config(line: CommandLine) -> dict[str, Any]:
     unsigned = options.get("--config", {}).pop("AWS_NO_SIGN_REQUEST", "NO") in ("YES", "TRUE", "ON")
     output = _output(line, options.get("-co", {}))
     for flag, given in options.items():
-        for name in given.keys() - _HARMLESS[flag]:
+        for name in given.keys() - _IGNORED_OPTIONS[flag]:
             raise Refused(
                 f"{flag} {name}: tilepipe warp does not support this option, and ignoring it could "
                 "change the result. Leave it out, or use gdalwarp."
@@ -107,14 +107,14 @@ def to_config(line: CommandLine) -> dict[str, Any]:
     for source in sources:
         if unsigned and source["path"].startswith("s3://"):
             source["storage_options"] = {"anon": True}
-    return {"sources": [*map(_given, sources)], "target": _target(line), "outputs": [output]}
+    return {"sources": [*map(_drop_empty, sources)], "target": _target(line), "outputs": [output]}
 
 
 def inherit(
     line: CommandLine, target: dict[str, Any], crs: str, dtype: str, nodata: float | None
 ) -> list[str]:
     """Default the target's CRS, type and nodata to the first source's, and return warnings."""
-    from tilepipe.config.target import default_nodata, holds
+    from tilepipe.config.target import default_nodata, dtype_holds
 
     if "dtype" not in target and dtype not in _TYPES:
         raise Refused(f"The source is {dtype}, which tilepipe does not write. Add -ot Float32.")
@@ -133,7 +133,7 @@ def inherit(
             "The source has no nodata. What it does not cover stays void, where gdalwarp leaves "
             "0. Add -dstnodata None to make every void 0, NaN too."
         ]
-    if holds(target["dtype"], nodata):
+    if dtype_holds(target["dtype"], nodata):
         target["nodata"] = nodata if target["dtype"] == "float32" else int(nodata)
         return []
     return [
@@ -163,12 +163,12 @@ def _target(line: CommandLine) -> dict[str, Any]:
     }
     if target["align"] and not target["resolution"]:
         raise Refused("-tap: it aligns the grid to a resolution. Add -tr.")
-    return _given(target)
+    return _drop_empty(target)
 
 
 def _output(line: CommandLine, creation: dict[str, str]) -> dict[str, Any]:
     """Return the config's output entry, and remove the options that it uses from `creation`."""
-    path = _place(line.paths[-1])
+    path = _path_or_url(line.paths[-1])
     suffix = {"tif": "gtiff", "tiff": "gtiff", "zarr": "zarr"}.get(path.lower().rpartition(".")[2])
     if not (suffix or "-of" in line.flags):
         raise Refused(f"{path}: tilepipe warp writes .tif and .zarr. Rename it, or add -of GTiff.")
@@ -190,11 +190,11 @@ def _output(line: CommandLine, creation: dict[str, str]) -> dict[str, Any]:
 def _source(path: str) -> dict[str, Any]:
     """Return the config's source entry for a GDAL path, which may point into an archive."""
     if inside := _ARCHIVED.fullmatch(path):
-        return {"path": _place(inside[1] or inside[2]), "member": inside[3]}
-    return {"path": _place(path.removeprefix("/vsigzip/"))}
+        return {"path": _path_or_url(inside[1] or inside[2]), "member": inside[3]}
+    return {"path": _path_or_url(path.removeprefix("/vsigzip/"))}
 
 
-def _place(path: str) -> str:
+def _path_or_url(path: str) -> str:
     """Convert a /vsis3/ or /vsicurl/ path to a URL, and refuse any other /vsi path."""
     path = re.sub(r"^/?vsicurl/", "", re.sub(r"^/?vsis3/", "s3://", path))
     if path.startswith("/vsi"):
@@ -223,6 +223,6 @@ def _one_of(flag: str, value: str, allowed: Sequence[str]) -> str:
     return value
 
 
-def _given(section: dict[str, Any]) -> dict[str, Any]:
+def _drop_empty(section: dict[str, Any]) -> dict[str, Any]:
     """Return a section without its empty values."""
     return {key: value for key, value in section.items() if value not in (None, "", [])}

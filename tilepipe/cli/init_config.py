@@ -63,7 +63,7 @@ def init_config(
     Relative paths in `places` start at the working folder.
     """
     # A shell glob also matches sidecar files and readmes, so drop those.
-    places = [p for p in places if not _is_paper(p)] or places
+    places = [p for p in places if not _is_ancillary(p)] or places
     entries = [{"path": place, "crs": source_crs, "member": member} for place in places]
     job = {"sources": entries, "target": {"crs": crs or 4326}}
     sources = parse_config(job, name="init", needs_outputs=False).sources
@@ -85,7 +85,7 @@ def init_config(
     for place, source, its_rasters in zip(places, sources, found, strict=True):
         is_relative = source.path.startswith("/") and not place.startswith(("/", "~"))
         path = _scalar(os.path.relpath(source.path, folder) if is_relative else source.path)
-        lines.append(f"  # {_one_line(_findings(its_rasters))}")
+        lines.append(f"  # {_one_line(_describe_rasters(its_rasters))}")
         given = {"crs": source.crs, "member": source.member}
         keys = [f"    {key}: {_scalar(value)}" for key, value in given.items() if value]
         lines += [f"  - path: {path}" if keys else f"  - {path}", *keys]
@@ -106,7 +106,7 @@ def init_config(
     )
 
 
-def _is_paper(place: str) -> bool:
+def _is_ancillary(place: str) -> bool:
     """Return whether a path is a local sidecar, or a file such as a readme or a picture."""
     return Path(place).is_file() and rule_for(Path(place).name).role in ("sidecar", "other")
 
@@ -148,7 +148,7 @@ def _code_named(name: str) -> str | None:
     )
 
 
-def _findings(rasters: Sequence[Raster]) -> str:
+def _describe_rasters(rasters: Sequence[Raster]) -> str:
     """Describe the rasters' count, CRSs, finest pixel size and height units in one line."""
     names = dict.fromkeys(name_of(raster.grid.crs) for raster in rasters)
     finest = min(math.hypot(r.grid.transform.b, r.grid.transform.e) for r in rasters)

@@ -25,7 +25,7 @@ from tilepipe.execution.run_log import RunLog
 from tilepipe.execution.tasks import TaskContext
 
 _CONNECT_SECONDS = 10
-_CUT_OFF = CommClosedError, FutureCancelledError, ConnectionError
+_CONNECTION_ERRORS = CommClosedError, FutureCancelledError, ConnectionError
 
 
 @contextmanager
@@ -64,7 +64,7 @@ def _connect(run: Run, processes: WorkerProcesses, given: Client | None) -> Iter
         with local_cluster(run, processes) as client:
             yield client
         return
-    with quiet_dask(), nullcontext(given) if given else _dial(run.scheduler, run) as client:
+    with quiet_dask(), nullcontext(given) if given else _open_client(run.scheduler, run) as client:
         try:
             _install(client, run.scheduler)
             yield client
@@ -72,7 +72,7 @@ def _connect(run: Run, processes: WorkerProcesses, given: Client | None) -> Iter
             raise
         except (Exception, CancelledError) as error:
             # Each of the client's calls fails in its own way once the scheduler has gone.
-            if client.status == "running" and not isinstance(error, _CUT_OFF):
+            if client.status == "running" and not isinstance(error, _CONNECTION_ERRORS):
                 raise
             raise TilepipeError(
                 f"run.scheduler: lost {run.scheduler}. Once it is back, run the same command "
@@ -80,7 +80,7 @@ def _connect(run: Run, processes: WorkerProcesses, given: Client | None) -> Iter
             ) from error
 
 
-def _dial(scheduler: str, run: Run) -> Client:
+def _open_client(scheduler: str, run: Run) -> Client:
     tls = Tls(run.tls_ca_file, run.tls_cert, run.tls_key)
     try:
         return Client(

@@ -22,14 +22,14 @@ from tilepipe.cluster.tasks import ASK_VERSION, InitWorker, TaskWrapper, version
 from tilepipe.cluster.workers.processes import WorkerProcesses
 from tilepipe.devices.faults import DeviceFailed, Fault, NoDevice
 from tilepipe.errors import Refused, TilepipeError
-from tilepipe.execution.executor import Executor, Task, WorkerInfo, WorkerState, with_room
+from tilepipe.execution.executor import Executor, Task, WorkerInfo, WorkerState, free_workers
 from tilepipe.execution.progress import ChunkState, Monitor
 from tilepipe.execution.run_log import RunLog
 
 _POLL_SECONDS = 0.5
 _PATIENCE_SECONDS = 5  # the wait before warning that there are no workers
-_LATECOMER_SECONDS = 15  # the wait for a usable worker to join, when none is usable
-_MAX_DEATHS = 5  # the job fails when this many workers have died with the same task
+_JOIN_WAIT_SECONDS = 15  # the wait for a usable worker to join, when none is usable
+_MAX_LOST_WORKERS = 5  # the job fails when this many workers have died with the same task
 
 # The header of a continent-sized COG is 20 MB, and one task carries it.
 warnings.filterwarnings("ignore", "Sending large graph")
@@ -84,14 +84,14 @@ class DaskExecutor(Executor):
             self._on_task_end(*self._finished.get(timeout=interval))
         while not self._finished.empty():
             self._on_task_end(*self._finished.get())
-        while self._retry_queue and (free := with_room(self)):
+        while self._retry_queue and (free := free_workers(self)):
             self.submit(free[0], self._retry_queue.popleft())
 
     def cancel_all(self) -> None:
         self._retry_queue.clear()
         for future, (_, task) in list(self._running.items()):
             if not self._is_setup(task):
-                self._take_back(future)
+                self._untrack(future)
 
     def release_local_workers(self) -> bool:
         if self._processes:
@@ -100,7 +100,7 @@ class DaskExecutor(Executor):
 
     def close(self) -> None:
         for future in list(self._running):
-            self._take_back(future)
+            self._untrack(future)
         for address in list(self._workers):
             self._remove_worker(address)
 
@@ -120,7 +120,7 @@ class DaskExecutor(Executor):
         """Return whether a task sets up one worker, and so must never be moved to another."""
         return task.function is self._init or task.function is ASK_VERSION
 
-    def _take_back(self, future: Future[Any]) -> Task:
+    def _untrack(self, future: Future[Any]) -> Task:
         """Stop tracking a future, and return its task.
 
         The future is released, unless it is a setup task's.
@@ -138,7 +138,7 @@ class DaskExecutor(Executor):
         if future not in self._running:
             return
         worker, _ = self._running[future]
-        task = self._take_back(future)
+        task = self._untrack(future)
         if isinstance(outcome, KilledWorker):
             self._on_worker_lost(task)
         elif task.function is ASK_VERSION and not isinstance(outcome, CancelledError):
@@ -164,9 +164,9 @@ class DaskExecutor(Executor):
         """Queue a lost worker's task for a retry, or raise if too many have died running it."""
         self._mark(task, ChunkState.FAILED)
         task.lost_workers += 1
-        if task.lost_workers == _MAX_DEATHS:
+        if task.lost_workers == _MAX_LOST_WORKERS:
             raise TilepipeError(
-                f"{_MAX_DEATHS} workers died over one {task.name} task, most likely out of "
+                f"{_MAX_LOST_WORKERS} workers died over one {task.name} task, most likely out of "
                 "memory. Lower `run.chunk_size` or the threads, then run the same command again."
             )
         if not self._is_setup(task):
@@ -208,7 +208,7 @@ class DaskExecutor(Executor):
     def _remove_worker(self, address: str) -> None:
         gone = self._workers.pop(address)
         for future in [f for f, (worker, _) in self._running.items() if worker is gone]:
-            self._on_worker_lost(self._take_back(future))
+            self._on_worker_lost(self._untrack(future))
         for future in self._setup_futures.pop(address, ()):
             future.release()
 
@@ -243,9 +243,9 @@ class DaskExecutor(Executor):
         may_join = not self._processes and (lack_device or self._has_begun)
         if not (infos and all(info.unusable_reason for info in infos)):
             self._last_usable_at = now
-        elif may_join and now - self._last_usable_at < _LATECOMER_SECONDS:
+        elif may_join and now - self._last_usable_at < _JOIN_WAIT_SECONDS:
             self._log.warn(
-                f"No worker is fit for this job. Waiting {_LATECOMER_SECONDS} s for one."
+                f"No worker is fit for this job. Waiting {_JOIN_WAIT_SECONDS} s for one."
             )
         elif lack_device and self._log.faults:
             raise TilepipeError(

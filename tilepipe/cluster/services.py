@@ -92,7 +92,7 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
                 "tls": tls,
             }
             process.join(settings)
-        _attend(processes)
+        _wait_for_exit(processes)
 
 
 def _default_processes(options: Namespace, devices: int) -> int:
@@ -123,7 +123,7 @@ async def _probe_scheduler(scheduler: str, security: Security) -> None:
         _say(f"No answer from {scheduler} yet. Waiting for it.")
 
 
-def _attend(processes: list[WorkerProcess]) -> None:
+def _wait_for_exit(processes: list[WorkerProcess]) -> None:
     """Wait for the worker processes to exit, and raise if one failed.
 
     On an interrupt, retire them gracefully instead.

@@ -18,7 +18,7 @@ from tilepipe.io.s3 import etag, s3_code
 
 _THREADS = 4  # for the copies that the client does itself
 
-_TAKEN = ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
+_CONDITIONAL_PUT_ERRORS = ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ class Upload:
         try:
             self.location.call_s3("put_object", Body=body, **condition)
         except TilepipeError as error:
-            if s3_code(error) not in _TAKEN:
+            if s3_code(error) not in _CONDITIONAL_PUT_ERRORS:
                 raise
             return False
         return True
@@ -101,7 +101,7 @@ def assemble(staging: Staging, copy: Copy) -> object:
     return copy.write(pieces, staging)
 
 
-def assemble_from_afar(staging: Staging, copy: Copy) -> object:
+def assemble_and_sync(staging: Staging, copy: Copy) -> object:
     """Do a copy on a worker, and fsync the file if it is on a disk.
 
     On a shared disk, the client's fsync may not flush what this machine has cached.

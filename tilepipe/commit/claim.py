@@ -23,7 +23,7 @@ class Claim(ABC):
     A random token, written to the staging folder, identifies the run that holds it.
     """
 
-    workers_speed_publishing: ClassVar[bool]
+    publishes_on_workers: ClassVar[bool]
 
     def __init__(self, output: Location, overwrite: bool) -> None:
         self.output, self.overwrite = output, overwrite
@@ -37,7 +37,7 @@ class Claim(ABC):
         """
 
     @abstractmethod
-    def _take(self, until: ExitStack) -> None:
+    def _acquire(self, stack: ExitStack) -> None:
         """Create the staging folder with this claim's token, and clean up after any earlier run."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Claim(ABC):
         """
         with ExitStack() as stack:
             try:
-                self._take(stack)
+                self._acquire(stack)
             except BlockingIOError:
                 raise Refused(
                     f"{self.output}: another run is writing it. Wait for that one, or stop it."
@@ -73,13 +73,13 @@ class Claim(ABC):
             try:
                 yield self
             except BaseException as error:
-                self._give_up(error)
+                self._clean_up_after(error)
                 raise
             if self.staging.holder() in (self.token, None):
                 self._undo_publishing()
                 self._remove_staging()
 
-    def _replaceable(self) -> set[str]:
+    def _check_replaceable(self) -> set[str]:
         """Raise unless the output may still be replaced, and return the files below its path.
 
         The check is repeated here because hours may have passed since the job began.
@@ -90,7 +90,7 @@ class Claim(ABC):
         except Refused as refusal:
             raise TilepipeError(f"{refusal} The work done so far is kept.") from None
 
-    def _give_up(self, error: BaseException) -> None:
+    def _clean_up_after(self, error: BaseException) -> None:
         """Clean up after a failed run, keeping only its committed work.
 
         If the cleanup itself fails, the next run does it.

@@ -34,16 +34,16 @@ def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
     on_disk = output.is_local
     names = set(output.files(recursive=not on_disk))
     is_folder = not is_file and os.path.lexists(output.path) if on_disk else bool(names)
-    whole = any(each.is_output_folder(names) for each in all_formats().values())
-    if is_folder and not whole:
-        strangers = sorted(names - being_published(output))
-        if strangers or on_disk:
-            holding = f", holding {strangers[0]}," if strangers else ""
+    is_output = any(each.is_output_folder(names) for each in all_formats().values())
+    if is_folder and not is_output:
+        unexpected = sorted(names - being_published(output))
+        if unexpected or on_disk:
+            holding = f", holding {unexpected[0]}," if unexpected else ""
             raise Refused(
                 f"{output}: a folder is there{holding} and it is not a Zarr store or a set of "
                 "sheets, so not even --overwrite will replace it. Move it, or choose another path."
             )
-    if (is_file or whole) and not overwrite:
+    if (is_file or is_output) and not overwrite:
         raise Refused(
             f"{output}: it exists, and is not this job's finished output. "
             "Pass --overwrite to replace it, or choose another path."

@@ -22,7 +22,7 @@ _THREADS = 8  # for syncing and deleting files
 
 
 class DiskClaim(Claim):
-    workers_speed_publishing = False
+    publishes_on_workers = False
 
     @property
     def _set_aside(self) -> Path:
@@ -37,7 +37,7 @@ class DiskClaim(Claim):
         with self.output.explained("write"):
             # Without this, a power cut could leave a file of zeros that looks whole.
             list(in_parallel(sync, [draft, *draft.rglob("*")], _THREADS))
-            self._replaceable()
+            self._check_replaceable()
             if os.path.lexists(set_aside):  # left by a run that died after it had published
                 set_aside.rename(drafts.path / "older")
             if os.path.lexists(output) and (draft.is_dir() or output.is_dir()):
@@ -64,9 +64,9 @@ class DiskClaim(Claim):
         run(copies())
         copy_here(self.staging, literal)
 
-    def _take(self, until: ExitStack) -> None:
+    def _acquire(self, stack: ExitStack) -> None:
         self.staging.folder.make_folder()
-        until.enter_context(locked(self.staging.folder.path, wait=False))
+        stack.enter_context(locked(self.staging.folder.path, wait=False))
         self._undo_publishing()  # this and `sweep` come first, to free space on a full disk
         self.staging.sweep()
         self.staging.create(self.token)

@@ -34,7 +34,7 @@ class Ledger:
                 if parent not in self._children:
                     nodes.append(parent)
                 self._children[parent].append(node)
-        self._awaited = {parent: len(children) for parent, children in self._children.items()}
+        self._pending = {parent: len(children) for parent, children in self._children.items()}
         self._total = len(nodes)
         self._unwritten: SimpleQueue[Record] = SimpleQueue()
         self._journal_writer = ThreadPoolExecutor(1, "journal")
@@ -72,8 +72,8 @@ class Ledger:
         """
         self._staged[node] = staged
         for parent in self.writer.pyramid.parents(node):
-            self._awaited[parent] -= 1
-            if self._awaited[parent]:
+            self._pending[parent] -= 1
+            if self._pending[parent]:
                 continue
             if record := self.earlier(self.inputs(parent)):
                 self.accept(parent, record.staged)
@@ -95,9 +95,9 @@ class Ledger:
         for node in nodes:  # the loop appends to this list
             if self._staged.pop(node, None):
                 for parent in self.writer.pyramid.parents(node):
-                    self._awaited[parent] += 1
+                    self._pending[parent] += 1
                     nodes.append(parent)
-        ready = (node for node, awaited in self._awaited.items() if not awaited)
+        ready = (node for node, pending in self._pending.items() if not pending)
         self.ready_overviews = deque(node for node in ready if node not in self._staged)
 
     def inputs(self, overview: Node) -> str:

@@ -28,10 +28,10 @@ _MAX_SCRUBBED = 10 * 10**9  # bytes; the bucket may be far from the client, and 
 
 
 class S3Claim(Claim):
-    workers_speed_publishing = True
+    publishes_on_workers = True
 
     def publish(self, layouts: Sequence[FileLayout], run: RunCopies) -> None:
-        old = self._replaceable()
+        old = self._check_replaceable()
         if layouts[0].name:
             self._upload_folder(layouts, old, run)
         else:
@@ -88,8 +88,8 @@ class S3Claim(Claim):
     def _begin_multipart(self, name: str) -> str:
         """Record a file's open uploads in staging, then start a new one and return its ID."""
         self.confirm()
-        note = self.staging.folder / "uploads" / secrets.token_hex(8)
-        note.write(json.dumps([name, _open_uploads(self.output / name)]).encode())
+        record = self.staging.folder / "uploads" / secrets.token_hex(8)
+        record.write(json.dumps([name, _open_uploads(self.output / name)]).encode())
         return str((self.output / name).call_s3("create_multipart_upload")["UploadId"])
 
     def _delete(self, names: Iterable[str]) -> None:
@@ -105,7 +105,7 @@ class S3Claim(Claim):
             self.confirm()
             self.output.remove_files(batch)
 
-    def _take(self, until: ExitStack) -> None:
+    def _acquire(self, stack: ExitStack) -> None:
         self.staging.create(self.token)
         self._undo_publishing()
 
@@ -114,13 +114,13 @@ class S3Claim(Claim):
 
         Uploads are found by key, because the reply that held an upload's ID may have been lost.
         """
-        notes = self.staging.folder / "uploads"
-        found = notes.files()
-        for name, earlier in (json.loads((notes / note).read()) for note in found):
+        records = self.staging.folder / "uploads"
+        found = records.files()
+        for name, earlier in (json.loads((records / record).read()) for record in found):
             for upload in set(_open_uploads(self.output / name)) - set(earlier):
                 with suppress(TilepipeError):  # completed meanwhile, or not ours to abort
                     (self.output / name).call_s3("abort_multipart_upload", UploadId=upload)
-        notes.remove_files(found)
+        records.remove_files(found)
 
     def _scrub(self) -> None:
         if sum(blob.size for blob in self.staging.blobs.files().values()) <= _MAX_SCRUBBED:

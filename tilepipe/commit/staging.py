@@ -29,7 +29,7 @@ from tilepipe.io.location import Location
 
 FORMAT = 1
 _CONCURRENT_REQUESTS = 8
-_CONCURRENT_PAGES = 32  # journal files are small, and a long job leaves thousands
+_CONCURRENT_JOURNAL_READS = 32  # journal files are small, and a long job leaves thousands
 
 
 class Superseded(TilepipeError):
@@ -122,7 +122,7 @@ class Staging:
         if not (names := self.journal.files()):
             return {}
         sizes = {name: stat.size for name, stat in self.blobs.files().items()}
-        with ThreadPoolExecutor(_CONCURRENT_PAGES) as pool:
+        with ThreadPoolExecutor(_CONCURRENT_JOURNAL_READS) as pool:
             records = [record for page in pool.map(self._read_page, names) for record in page]
         return {r.fingerprint: r for r in records if sizes.get(r.staged.blob, 0) == r.staged.size}
 
@@ -138,7 +138,7 @@ class Staging:
                 runs[-1].append(span)
             else:
                 runs.append([span])
-        for pieces in in_parallel(self._read_run, runs, self.folder.store.parallel_reads):
+        for pieces in in_parallel(self._read_adjacent, runs, self.folder.store.parallel_reads):
             yield from pieces
 
     def sweep(self) -> None:
@@ -156,7 +156,7 @@ class Staging:
         with ThreadPoolExecutor(_CONCURRENT_REQUESTS) as pool:
             list(pool.map(check, self.committed().values()))
 
-    def _read_run(self, run: list[Span]) -> list[memoryview]:
+    def _read_adjacent(self, run: list[Span]) -> list[memoryview]:
         """Read adjacent spans of one blob. If a CRC is wrong, delete the blob and raise."""
         blob, first = self.blobs / run[0].blob, run[0].start
         data = memoryview(blob.read_if_there(first, run[-1].start + run[-1].size) or b"")

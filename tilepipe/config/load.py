@@ -13,10 +13,10 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tilepipe.config.model import Config
-from tilepipe.config.variables import Steps, Variables
+from tilepipe.config.variables import KeyPath, Variables
 from tilepipe.errors import Refused
 
-_UNWRITTEN = "/unwritten.tif"  # a placeholder for when no output is needed
+_PLACEHOLDER_OUTPUT = "/unwritten.tif"  # a placeholder for when no output is needed
 
 
 def load_config(path: Path, *, needs_outputs: bool = True) -> Config:
@@ -51,14 +51,14 @@ def parse_config(
         raise Refused(f"{name}: this is not a job. A config has `sources`, `target` and `outputs`.")
     variables, values = Variables(environment or {}), dict(data)
     if not (needs_outputs or values.get("outputs")):
-        values["outputs"] = _UNWRITTEN
-    filled = values if environment is None else variables.filled(values)
+        values["outputs"] = _PLACEHOLDER_OUTPUT
+    expanded = values if environment is None else variables.expand(values)
     if not (problems := variables.problems):
         try:
-            return Config.model_validate(filled, context={"folder": folder})
+            return Config.model_validate(expanded, context={"folder": folder})
         except ValidationError as error:
             described = map(_describe, error.errors())
-            problems = [(steps, variables.hidden(message)) for steps, message in described]
+            problems = [(steps, variables.redact(message)) for steps, message in described]
     lines = (f"{name}{_locate(data, steps)}: {message}." for steps, message in problems)
     raise Refused("\n".join(dict.fromkeys(lines)))
 
@@ -77,7 +77,7 @@ def _syntax(error: MarkedYAMLError, content: bytes) -> str:
     return f"{line}: {problem}. Check the indentation, and quote values that hold * : # or ${{."
 
 
-def _describe(problem: ErrorDetails) -> tuple[Steps, str]:
+def _describe(problem: ErrorDetails) -> tuple[KeyPath, str]:
     """Return the key path of a pydantic error, and a message for the user."""
     steps = list(problem["loc"])
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")

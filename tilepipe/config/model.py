@@ -13,7 +13,7 @@ from tilepipe.core.device_choice import DEVICE_TIMEOUT, DeviceChoice
 
 
 class Source(Section):
-    path: v.Place
+    path: v.PathOrUrl
     """Read this file, archive, folder or glob, which may be local, s3:// or https://."""
     member: str | None = None
     """Use the rasters inside that match this pattern, where the choice is ambiguous."""
@@ -42,11 +42,11 @@ class Run(Section):
     """A driver call counts as hung after this many seconds."""
     scheduler: str | None = None
     """Run on the dask scheduler at this address. By default a cluster starts on this machine."""
-    tls_ca_file: v.Place | None = None
+    tls_ca_file: v.PathOrUrl | None = None
     """For a tls:// scheduler, trust the certificates that this CA certificate signed."""
-    tls_cert: v.Place | None = None
+    tls_cert: v.PathOrUrl | None = None
     """For a tls:// scheduler, this file is the client's certificate."""
-    tls_key: v.Place | None = None
+    tls_key: v.PathOrUrl | None = None
     """For a tls:// scheduler, this file is the client's private key."""
     workers: v.Count | None = None
     """Start this many worker processes for a cluster on this machine."""
@@ -54,7 +54,7 @@ class Run(Section):
     """Give each local worker this many threads, as far as its memory allows."""
     memory_limit: v.Size | None = None
     """Limit each local worker to this much memory, such as 4GB."""
-    scratch: v.Place | None = None
+    scratch: v.PathOrUrl | None = None
     """Workers unpack archives in this folder. The default is the temp folder."""
 
     @property

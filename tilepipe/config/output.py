@@ -23,7 +23,7 @@ def _unquoted(value: object) -> object:
 
 
 class Output(Section):
-    path: v.Place
+    path: v.PathOrUrl
     """Write the output at this path, on disk or at s3://."""
     format: Annotated[Literal[*FORMATS], v.AnyCase] | None = None  # type: ignore[valid-type]
     """Write this format. By default the path's suffix decides."""

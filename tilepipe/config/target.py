@@ -19,14 +19,14 @@ _LIMITS = {
     "uint16": (0, 2**16 - 1),
     "int32": (-(2**31), 2**31 - 1),
 }
-_RIVALS = {
+_CONFLICTING_KEYS = {
     "like": {"crs", "resolution", "bounds", "size", "zoom", "align", "crop"},
     "size": {"resolution", "zoom", "align"},
     "crop": {"bounds"},
 }
 
 
-def holds(dtype: str, value: float) -> bool:
+def dtype_holds(dtype: str, value: float) -> bool:
     """Return whether a value is within the range of `dtype`, and whole for an integer type."""
     low, high = _LIMITS[dtype]
     if dtype == "float32":
@@ -50,9 +50,9 @@ class Target(Section):
     """Read `bounds` in this CRS instead of the target's."""
     size: tuple[NonNegativeInt, NonNegativeInt] | None = None
     """Make the grid [width, height] pixels, instead of giving a resolution."""
-    like: v.Place | None = None
+    like: v.PathOrUrl | None = None
     """Copy the CRS and the grid of this raster."""
-    cutline: v.Place | None = None
+    cutline: v.PathOrUrl | None = None
     """Make every pixel outside the polygons in this file void."""
     crop: bool = False
     """Take the bounds from the cutline."""
@@ -72,7 +72,7 @@ class Target(Section):
     """Convert heights to this unit."""
     vertical_crs: v.VerticalCrs | None = None
     """Convert heights to this datum: a code such as EPSG:5773, or ellipsoidal."""
-    grids: Annotated[tuple[v.Place, ...], v.OneOrMany] = ()
+    grids: Annotated[tuple[v.PathOrUrl, ...], v.OneOrMany] = ()
     """Use these PROJ grid files, or folders of them, for datum shifts."""
 
     @property
@@ -85,13 +85,13 @@ class Target(Section):
         return "like" if self.like else "size" if self.size else "resolution"
 
     @model_validator(mode="after")
-    def _grid_is_said_once(self) -> Self:
+    def _grid_keys_agree(self) -> Self:
         if not (self.crs or self.like):
             raise wrong_key("crs", "is missing. Add it")
         given = {key for key in self.model_fields_set if getattr(self, key) is not False}
-        for key, rivals in _RIVALS.items():
-            if key in given and (rival := min(given & rivals, default=None)):
-                raise wrong_key(key, f"cannot go with `{rival}`. Keep one of the two")
+        for key, conflicts in _CONFLICTING_KEYS.items():
+            if key in given and (conflict := min(given & conflicts, default=None)):
+                raise wrong_key(key, f"cannot go with `{conflict}`. Keep one of the two")
         for key, needed in (("crop", "cutline"), ("bounds_crs", "bounds")):
             if key in given and needed not in given:
                 raise wrong_key(key, f"means nothing without `{needed}`. Add that, or remove this")
@@ -105,7 +105,7 @@ class Target(Section):
     @model_validator(mode="after")
     def _nodata_fits(self) -> Self:
         nodata, (low, high) = self.stored_nodata, _LIMITS[self.dtype]
-        if not holds(self.dtype, nodata):
+        if not dtype_holds(self.dtype, nodata):
             kind = "number" if self.dtype == "float32" else "whole number"
             message = f"{self.dtype} cannot hold {nodata:g}. Use a {kind} from {low} to {high}"
             raise wrong_key("nodata", message)

@@ -19,7 +19,7 @@ from pydantic import (
 
 _PROTOCOLS = ("s3", "http", "https")
 _CHUNK_SIZES = 512, 1024, 2048, 4096, 8192
-_SWITCHES = {"anon", "requester_pays", "use_ssl"}
+_BOOLEAN_OPTIONS = {"anon", "requester_pays", "use_ssl"}
 
 
 def _lower(value: object) -> object:
@@ -47,18 +47,18 @@ def _paired(value: object) -> object:
     return numbers * 2 if len(numbers) == 1 else numbers
 
 
-def _switches(options: dict[str, Any]) -> dict[str, Any]:
+def _parse_booleans(options: dict[str, Any]) -> dict[str, Any]:
     """Convert s3fs's boolean options to real booleans.
 
     s3fs would treat any text as true, including `no` and a variable's `false`.
     """
     try:
-        switches = {
-            k: TypeAdapter(bool).validate_python(options[k]) for k in _SWITCHES & {*options}
+        booleans = {
+            k: TypeAdapter(bool).validate_python(options[k]) for k in _BOOLEAN_OPTIONS & {*options}
         }
     except ValidationError:
-        raise ValueError(f"{', '.join(sorted(_SWITCHES))} must be true or false") from None
-    return options | switches
+        raise ValueError(f"{', '.join(sorted(_BOOLEAN_OPTIONS))} must be true or false") from None
+    return options | booleans
 
 
 def _not_boolean(value: object) -> object:
@@ -87,7 +87,7 @@ def _vertical_crs(value: object) -> str:
     return "ellipsoidal" if _lower(value) == "ellipsoidal" else _crs(value)
 
 
-def _place(value: object, info: ValidationInfo) -> str:
+def _path_or_url(value: object, info: ValidationInfo) -> str:
     """Return a URL or an absolute path. A relative path starts at the config's folder."""
     if not isinstance(value, str | os.PathLike) or not str(value).strip():
         raise ValueError("must be a path or a URL")
@@ -131,5 +131,5 @@ ChunkSize = Annotated[int, AfterValidator(_chunk_size), WithJsonSchema({"enum": 
 Crs = Annotated[str, BeforeValidator(_crs), _CODE_OR_TEXT]
 Units = Annotated[Literal["m", "cm", "mm", "km", "ft", "us-ft"], AnyCase]
 VerticalCrs = Annotated[str, BeforeValidator(_vertical_crs), _CODE_OR_TEXT]
-Place = Annotated[str, BeforeValidator(_place)]  # an absolute path, or a URL
-StorageOptions = Annotated[dict[str, Any], AfterValidator(_switches), Field(repr=False)]
+PathOrUrl = Annotated[str, BeforeValidator(_path_or_url)]  # an absolute path, or a URL
+StorageOptions = Annotated[dict[str, Any], AfterValidator(_parse_booleans), Field(repr=False)]

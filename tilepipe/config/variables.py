@@ -6,7 +6,7 @@ This happens after the YAML is parsed, so a variable's value is never read as YA
 import re
 from collections.abc import Mapping
 
-Steps = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\})?")
 _SHORT = 5  # characters
@@ -16,12 +16,12 @@ class Variables:
     """This class substitutes variables in a config, and collects the errors in `problems`."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self.problems: list[tuple[Steps, str]] = []
+        self.problems: list[tuple[KeyPath, str]] = []
         self._environment = environment
         self._used: set[str] = set()
         self._copies: dict[int, object] = {}  # YAML aliases share a node, which may be cyclic
 
-    def filled(self, node: object, steps: Steps = ()) -> object:
+    def expand(self, node: object, steps: KeyPath = ()) -> object:
         """Return a copy of a parsed tree, with the variables' values substituted.
 
         `steps` is the path of keys and indices that leads to `node`.
@@ -33,13 +33,13 @@ class Variables:
         if id(node) not in self._copies:
             self._copies[id(node)] = node
             self._copies[id(node)] = (
-                {key: self.filled(value, (*steps, key)) for key, value in node.items()}
+                {key: self.expand(value, (*steps, key)) for key, value in node.items()}
                 if isinstance(node, Mapping)
-                else [self.filled(value, (*steps, at)) for at, value in enumerate(node)]
+                else [self.expand(value, (*steps, at)) for at, value in enumerate(node)]
             )
         return self._copies[id(node)]
 
-    def hidden(self, message: str) -> str:
+    def redact(self, message: str) -> str:
         """Replace variables' values in a message with their names, as values may be secret."""
         names = {
             spelling.lower(): name
@@ -57,7 +57,7 @@ class Variables:
         found = re.compile("|".join(patterns), re.IGNORECASE)
         return found.sub(lambda value: f"${{{names[value[0].lower()]}}}", message)
 
-    def _value(self, reference: re.Match[str], steps: Steps) -> str:
+    def _value(self, reference: re.Match[str], steps: KeyPath) -> str:
         name, default = reference["name"], reference["default"]
         if reference[0] == "$${":
             return "${"

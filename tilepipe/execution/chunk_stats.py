@@ -11,7 +11,7 @@ from tilepipe.core.output_spec import METRES
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.warp.steps import Step
 
-_CLIFF = 1.0  # metres; a larger step between overlapping sources gives a warning
+_MAX_STEP = 1.0  # metres; a larger step between overlapping sources gives a warning
 _MAX_LISTED = 100
 
 
@@ -19,29 +19,29 @@ class ChunkStats:
     """This class collects the statistics of a job's chunks, both computed and resumed."""
 
     def __init__(self) -> None:
-        self._notes: dict[Window, Mapping[str, Any]] = {}
+        self._stats: dict[Window, Mapping[str, Any]] = {}
         self._resumed: set[Window] = set()
 
     def add(self, chunk: Chunk, stats: Mapping[str, Any], *, resumed: bool) -> None:
         """Record a chunk's statistics, replacing any earlier ones for the same chunk."""
-        self._notes[chunk.square] = stats
+        self._stats[chunk.square] = stats
         (self._resumed.add if resumed else self._resumed.discard)(chunk.square)
 
     @property
     def devices(self) -> Counter[tuple[str, str]]:
         """Return how many chunks each device computed in this run, keyed by its name and kind."""
-        fresh = (stats for square, stats in self._notes.items() if square not in self._resumed)
+        fresh = (stats for square, stats in self._stats.items() if square not in self._resumed)
         return Counter((stats["device"][0], stats["device"][1]) for stats in fresh)
 
     def findings(self, plan: Plan) -> dict[str, Any]:
         """Return the report's fields that describe the heights."""
-        ends = [end for stats in self._notes.values() for end in stats["range"] or ()]
-        valid = sum(stats["valid"] for stats in self._notes.values())
-        filled = sum(stats.get("filled", 0) for stats in self._notes.values())
+        ends = [end for stats in self._stats.values() for end in stats["range"] or ()]
+        valid = sum(stats["valid"] for stats in self._stats.values())
+        filled = sum(stats.get("filled", 0) for stats in self._stats.values())
         pixels = plan.spec.grid.window.pixels
         return {
-            "valid_share": valid / pixels if self._notes else None,
-            "filled_share": filled / pixels if self._notes else None,
+            "valid_share": valid / pixels if self._stats else None,
+            "filled_share": filled / pixels if self._stats else None,
             "height_range": [min(ends), max(ends)] if ends else None,
             "enclosed_gaps": [list(gap) for gap in plan.gaps[:_MAX_LISTED]],
             "steps": self._steps()[:_MAX_LISTED],
@@ -49,15 +49,15 @@ class ChunkStats:
 
     def warnings(self, plan: Plan) -> list[str]:
         """Return a warning if no source gave a valid pixel, or if overlapping sources disagree."""
-        if not any(stats["valid"] > stats.get("filled", 0) for stats in self._notes.values()):
+        if not any(stats["valid"] > stats.get("filled", 0) for stats in self._stats.values()):
             what = "void" if plan.spec.fill is None else "`target.fill`"
             return [f"Every pixel is {what}. Check `target.bounds` and the sources' nodata."]
         units = plan.spec.units or "m"
-        cliffs = [step for step in self._steps() if abs(step["median"]) * METRES[units] > _CLIFF]
-        if not cliffs:
+        large = [step for step in self._steps() if abs(step["median"]) * METRES[units] > _MAX_STEP]
+        if not large:
             return []
-        upper, lower, median = (cliffs[0][key] for key in ("upper", "lower", "median"))
-        more = f" The report lists {len(cliffs) - 1} more such steps." * (len(cliffs) > 1)
+        upper, lower, median = (large[0][key] for key in ("upper", "lower", "median"))
+        more = f" The report lists {len(large) - 1} more such steps." * (len(large) > 1)
         return [
             f"{upper} lies a median {abs(median):.2f} {units} {'above' if median > 0 else 'below'} "
             f"{lower} where they overlap. Check each source's `units:` and `vertical_crs:`; if the "
@@ -70,7 +70,7 @@ class ChunkStats:
         The largest comes first.
         """
         pairs: dict[tuple[str, str], list[Step]] = defaultdict(list)
-        for stats in self._notes.values():
+        for stats in self._stats.values():
             for step in map(Step._make, stats.get("steps", ())):
                 pairs[step.upper, step.lower].append(step)
         found = []

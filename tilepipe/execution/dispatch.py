@@ -23,19 +23,19 @@ _CURVE_ZOOM = 18  # the curve spans the largest grid, even with the smallest chu
 _CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
 # A chunk whose sources are larger fetches them as it reads, so they are not all in scratch at once.
 _MAX_BYTES_AHEAD = 8 << 30
-_SHARE_FETCHED_AGAIN = 0.5  # this share of source bytes may be refetched to keep machines busy
-_WORTH_A_FETCH = 8  # output bytes per fetched byte, from which a refetch is always allowed
+_MAX_REFETCH_SHARE = 0.5  # this share of source bytes may be refetched to keep machines busy
+_CHEAP_REFETCH_RATIO = 8  # output bytes per fetched byte, from which a refetch is always allowed
 
 
 @dataclass
 class _Machine:
     """This is the dispatcher's state for one machine. Chunks are indices, and rasters are keys.
 
-    A chunk starts in `line`. Once it is claimed, it waits in `missing` until its rasters are
+    A chunk starts in `queue`. Once it is claimed, it waits in `missing` until its rasters are
     unpacked, and then in `ready` until it is handed out.
     """
 
-    line: deque[int] = field(default_factory=deque)
+    queue: deque[int] = field(default_factory=deque)
     ready: deque[int] = field(default_factory=deque)
     missing: dict[int, set[str]] = field(default_factory=dict)  # rasters awaited, by chunk
     early: dict[int, set[str]] = field(default_factory=dict)  # the same, for chunks started early
@@ -44,7 +44,7 @@ class _Machine:
     held: set[str] = field(default_factory=set)
     unpacking: int = 0
     threads: int = 0
-    declined: float = math.inf  # the length of the last queue that it declined to steal from
+    declined_length: float = math.inf  # the length of the last queue that it declined to steal from
 
 
 class Dispatcher:
@@ -52,13 +52,13 @@ class Dispatcher:
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
         self._chunks = chunks
-        self._unclaimed = deque(_in_working_order(chunks))
+        self._unclaimed = deque(_hilbert_order(chunks))
         self._machines: dict[str, _Machine] = {}
-        self._met: set[str] = set()  # includes lost machines, as replacements fetch again
+        self._seen_machines: set[str] = set()  # includes lost machines, as replacements fetch again
         self._readers = Counter(raster.key for chunk in chunks for raster in _packed(chunk))
         self._sizes = {raster.key: raster.size for chunk in chunks for raster in _packed(chunk)}
-        self._fetched_again = 0
-        self._depth = cache(lambda number: _depth(chunks[number]))
+        self._refetched_bytes = 0
+        self._share_needed = cache(lambda number: _share_needed(chunks[number]))
 
     def set_machines(self, threads: Mapping[str, int]) -> None:
         """Set the current machines, given as the number of threads that each has.
@@ -68,26 +68,26 @@ class Dispatcher:
         """
         for name in self._machines.keys() - threads.keys():
             gone = self._machines.pop(name)
-            self._unclaimed.extend([*gone.ready, *gone.missing, *gone.line])
-        self._met.update(threads)
+            self._unclaimed.extend([*gone.ready, *gone.missing, *gone.queue])
+        self._seen_machines.update(threads)
         for name, count in threads.items():
             self._machines.setdefault(name, _Machine()).threads = count
         if self._unclaimed and self._machines:
-            min(self._machines.values(), key=lambda it: len(it.line)).line.extend(self._unclaimed)
+            min(self._machines.values(), key=lambda it: len(it.queue)).queue.extend(self._unclaimed)
             self._unclaimed.clear()
             for machine in self._machines.values():
-                machine.declined = math.inf
+                machine.declined_length = math.inf
 
     def next_for(self, name: str) -> Raster | int | None:
         """Return a raster to unpack, the index of a chunk to warp, or None if nothing is ready."""
         machine = self._machines[name]
-        if not (machine.line or machine.ready or machine.missing):
-            self._take_over(machine)
+        if not (machine.queue or machine.ready or machine.missing):
+            self._steal_work(machine)
         room = machine.threads * _CLAIMS_PER_THREAD - len(machine.ready) - len(machine.missing)
-        for _ in range(min(room, len(machine.line))):
+        for _ in range(min(room, len(machine.queue))):
             if machine.to_unpack:  # claim no more yet, so that other machines can steal the rest
                 break
-            self._claim(machine, machine.line.popleft())
+            self._claim(machine, machine.queue.popleft())
         if machine.to_unpack and machine.unpacking < machine.threads:
             machine.unpacking += 1
             return machine.to_unpack.popleft()
@@ -102,8 +102,8 @@ class Dispatcher:
         machine = self._machines[name]
         if machine.held or machine.to_unpack or not machine.missing:
             return None
-        number = min(machine.missing, key=self._depth)
-        if self._depth(number) >= 1:
+        number = min(machine.missing, key=self._share_needed)
+        if self._share_needed(number) >= 1:
             return None
         machine.early[number] = machine.missing.pop(number)
         return number
@@ -112,7 +112,7 @@ class Dispatcher:
         """Return whether the sources of a chunk that started early are still being unpacked."""
         return name in self._machines and number in self._machines[name].early
 
-    def again(self, number: int) -> None:
+    def requeue(self, number: int) -> None:
         """Queue a chunk to be warped again."""
         self._unclaimed.append(number)
 
@@ -147,11 +147,11 @@ class Dispatcher:
         else:
             machine.ready.append(number)
 
-    def _take_over(self, idle: _Machine) -> None:
+    def _steal_work(self, idle: _Machine) -> None:
         """Steal the far half of the longest queue for an idle machine, unless it costs too much."""
-        lines = [(line, it) for it in self._machines.values() for line in (it.line, it.ready)]
-        longest, busy = max(lines, key=lambda pair: len(pair[0]))
-        if not 1 < len(longest) <= 0.75 * idle.declined:
+        queues = [(queue, it) for it in self._machines.values() for queue in (it.queue, it.ready)]
+        longest, busy = max(queues, key=lambda pair: len(pair[0]))
+        if not 1 < len(longest) <= 0.75 * idle.declined_length:
             return
         numbers, half = list(longest), len(longest) // 2
         taken, kept = self._keys(numbers[-half:]), self._keys(numbers[:-half])
@@ -159,22 +159,22 @@ class Dispatcher:
         extra = sum(map(self._sizes.__getitem__, fetched)) - sum(
             map(self._sizes.__getitem__, spared)
         )
-        if extra * _WORTH_A_FETCH > half * self._chunks[0].square.pixels * 4 and (
-            self._fetched_again + extra > self._allowance()
+        if extra * _CHEAP_REFETCH_RATIO > half * self._chunks[0].square.pixels * 4 and (
+            self._refetched_bytes + extra > self._refetch_budget()
         ):
-            idle.declined = len(longest)
+            idle.declined_length = len(longest)
             return
-        self._fetched_again += extra
-        idle.declined = math.inf
-        idle.line.extendleft(longest.pop() for _ in range(half))
+        self._refetched_bytes += extra
+        idle.declined_length = math.inf
+        idle.queue.extendleft(longest.pop() for _ in range(half))
 
-    def _allowance(self) -> float:
+    def _refetch_budget(self) -> float:
         """Return how many bytes may be fetched again, in total, because of work stealing.
 
         Even with few sources, it is enough for each machine to fetch one.
         """
         sizes = self._sizes.values()
-        return max(_SHARE_FETCHED_AGAIN * sum(sizes), (len(self._met) - 1) * max(sizes))
+        return max(_MAX_REFETCH_SHARE * sum(sizes), (len(self._seen_machines) - 1) * max(sizes))
 
     def _keys(self, numbers: Iterable[int]) -> set[str]:
         return {raster.key for number in numbers for raster in _packed(self._chunks[number])}
@@ -184,8 +184,8 @@ def first_to_unpack(chunks: Sequence[Chunk], threads: int) -> list[Raster]:
     """Return the rasters that a single machine with this many threads would unpack first."""
     dispatcher = Dispatcher(chunks)
     dispatcher.set_machines({"": threads})
-    turns = (dispatcher.next_for("") for _ in range(threads))
-    return [turn for turn in turns if isinstance(turn, Raster)]
+    work = (dispatcher.next_for("") for _ in range(threads))
+    return [item for item in work if isinstance(item, Raster)]
 
 
 def _needed_first(chunk: Chunk) -> list[Raster]:
@@ -194,7 +194,7 @@ def _needed_first(chunk: Chunk) -> list[Raster]:
     return rasters if sum(raster.size for raster in rasters) <= _MAX_BYTES_AHEAD else []
 
 
-def _depth(chunk: Chunk) -> float:
+def _share_needed(chunk: Chunk) -> float:
     """Estimate what share of its sources must be unpacked before a chunk can be read.
 
     A result of 1 or more means that they must be unpacked completely.
@@ -206,7 +206,7 @@ def _depth(chunk: Chunk) -> float:
     return max(((chunk.square.bottom - box.top) / box.height for box in boxes), default=math.inf)
 
 
-def _in_working_order(chunks: Sequence[Chunk]) -> list[int]:
+def _hilbert_order(chunks: Sequence[Chunk]) -> list[int]:
     """Return the chunks' indices, sorted by where their sources lie on the Hilbert curve.
 
     A chunk with several sources is placed with the one that comes last.

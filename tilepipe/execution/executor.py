@@ -73,7 +73,7 @@ class Executor(Protocol):
         """Stop the workers and return True, if this run started them all on this machine."""
 
 
-def with_room(executor: Executor) -> list[WorkerState]:
+def free_workers(executor: Executor) -> list[WorkerState]:
     """Return the workers that can take a task now, the least busy first."""
     workers = executor.workers()
     free = [it for it in workers if it.busy < (it.info.max_tasks or it.threads + _SPARE_TASKS)]
@@ -85,7 +85,7 @@ def run_all(executor: Executor, name: str, functions: Iterable[TaskFunction]) ->
     results: dict[int, object] = {}
     started = 0
     for started, function in enumerate(functions, 1):
-        while not (free := with_room(executor)):
+        while not (free := free_workers(executor)):
             executor.wait()
         executor.submit(free[0], Task(name, function, partial(results.__setitem__, started)))
     while len(results) < started:

@@ -12,7 +12,7 @@ from tilepipe.commit.ledger import Ledger
 from tilepipe.devices.faults import DeviceId, Fault
 from tilepipe.execution import tasks
 from tilepipe.execution.dispatch import Dispatcher
-from tilepipe.execution.executor import Executor, Task, WorkerState, run_all, with_room
+from tilepipe.execution.executor import Executor, Task, WorkerState, free_workers, run_all
 from tilepipe.execution.prepare import PreparedJob, confirm_sources
 from tilepipe.execution.progress import ChunkState, Phase, Progress
 from tilepipe.execution.run_log import RunLog
@@ -47,7 +47,7 @@ class JobLoop:
             self._log.warn(warning)
         self._update_monitor("publishing")
         # A copy within this machine's disk needs no workers, so they can be exiting meanwhile.
-        by_workers = any(ledger.claim.workers_speed_publishing for ledger in self._ledgers)
+        by_workers = any(ledger.claim.publishes_on_workers for ledger in self._ledgers)
         by_workers = by_workers or not self._executor.release_local_workers()
         with self._log.phase("publish"):
             for ledger in self._ledgers:
@@ -62,7 +62,7 @@ class JobLoop:
             for worker in self._executor.workers():
                 threads[worker.info.machine] += worker.threads
             self._dispatcher.set_machines(threads)
-            while any(map(self._submit_next, with_room(self._executor))):
+            while any(map(self._submit_next, free_workers(self._executor))):
                 pass
             self._update_monitor("computing")
             self._executor.wait()
@@ -150,7 +150,7 @@ class JobLoop:
             self._awaiting_crc.append((machine, number, result))
         else:  # it read from an attempt at unpacking that failed, so it is done again
             self._executor.monitor.mark(self._chunks[number].square, ChunkState.WAITING)
-            self._dispatcher.again(number)
+            self._dispatcher.requeue(number)
 
     def _commit_chunk(self, number: int, result: ChunkResult) -> None:
         chunk = self._chunks[number]

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from tilepipe.io.scratch import Scratch
     from tilepipe.sources.raster import Raster
 
-_THREADS_WORTH_A_PROCESS = 7
+_MIN_SUBPROCESS_THREADS = 7
 _THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
 _MIN_CORES, _MAX_CORES = 3, 8  # per archive member: fewer gain nothing, more wait on writes
 
@@ -40,7 +40,7 @@ class Prefetcher:
         limits = [limit * (run.workers or 1) for limit in each if limit is not None]
         self.threads = max(min([usable_cores() - 1, *limits]), 1)
         self._process: subprocess.Popen[bytes] | None = None
-        if self.threads >= _THREADS_WORTH_A_PROCESS:
+        if self.threads >= _MIN_SUBPROCESS_THREADS:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 stdin=subprocess.PIPE,
@@ -55,9 +55,9 @@ class Prefetcher:
         if not rasters:
             self.close()
         elif self._process and self._process.stdin:
-            orders = rasters, scratch.parent, scratch.run, self.threads, location.keyring
+            arguments = rasters, scratch.parent, scratch.run, self.threads, location.keyring
             with suppress(BrokenPipeError):
-                pickle.dump(orders, self._process.stdin)
+                pickle.dump(arguments, self._process.stdin)
                 self._process.stdin.flush()
         else:
             _unpack_all(rasters, scratch, 1).shutdown(wait=False)  # Ctrl-C must not wait

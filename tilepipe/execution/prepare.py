@@ -77,7 +77,7 @@ def prepare(
     job = PreparedJob(plan, {}, [], warnings)
     for writer in writers:
         check_output(writer, job, overwrite)
-        if overwrite and job.outputs[str(writer.location)] and _is_left_out(writer.location, plan):
+        if overwrite and job.outputs[str(writer.location)] and _was_skipped(writer.location, plan):
             raise Refused(
                 f"{writer.location}: it is another job's output, and lies among the sources. "
                 "If its heights are wanted, write this job elsewhere. If not, delete it."
@@ -97,7 +97,7 @@ def prepare(
         yield job
 
 
-def _is_left_out(output: Location, plan: Plan) -> bool:
+def _was_skipped(output: Location, plan: Plan) -> bool:
     """Return whether files at this output's path were skipped as the job's own earlier output.
 
     Another job may have written them to be a source. The files do not record which is the case.

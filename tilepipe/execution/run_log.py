@@ -20,7 +20,7 @@ class DeviceWork:
     seconds: Counter[str] = field(default_factory=Counter)
 
     @property
-    def takes_turns(self) -> bool:
+    def uses_lock(self) -> bool:
         """Return whether this device was used under a lock, as only OpenCL devices are."""
         return bool(self.seconds[DEVICE])
 
@@ -107,7 +107,7 @@ class RunLog:
     def summary(self) -> Iterator[str]:
         """Yield a line on the speed of each OpenCL device, and one for each quarantined device."""
         for device_id, work in sorted(self.work.items()):
-            if work.takes_turns:
+            if work.uses_lock:
                 yield (
                     f"{device_id}: {work.rate:,.1f} Mpx/s; busy for {work.busy:.2f} s, "
                     f"{work.seconds['kernels']:.2f} s of it in kernels."

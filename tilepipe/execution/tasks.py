@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from tilepipe.commit.assemble import Copy, assemble_from_afar
+from tilepipe.commit.assemble import Copy, assemble_and_sync
 from tilepipe.commit.encode import gather_overview_inputs, stage_node
 from tilepipe.commit.staging import OverviewInput, StagedNode, Staging
 from tilepipe.core.device_choice import DeviceChoice
@@ -145,7 +145,7 @@ def overview_task(
 
 def assemble_task(staging: Staging, copy: Copy, _: WorkerResources) -> object:
     with stage("assemble"):
-        return assemble_from_afar(staging, copy)
+        return assemble_and_sync(staging, copy)
 
 
 def _blob_name(node: Node) -> str:

@@ -12,7 +12,7 @@ Colour = tuple[int, int, int]
 
 INK: Colour = 40, 44, 52
 FONT = ImageFont.load_default(14)  # this font has few glyphs beyond ASCII
-MARGIN, KEY_HEIGHT = 16, 14
+MARGIN, SWATCH_PX = 16, 14
 _ABOVE, _BELOW, _MIN_WIDTH = 58, 58, 560
 
 
@@ -24,12 +24,12 @@ class Figure:
         self.width = round(max(widths))  # between the margins
         size = self.width + 2 * MARGIN, body.height + _ABOVE + _BELOW
         self.image = Image.new("RGB", size, "white")
-        self.pen = ImageDraw.Draw(self.image)
-        self.key_top = _ABOVE + body.height + 14
-        self._key_end = MARGIN
+        self.draw = ImageDraw.Draw(self.image)
+        self.legend_top = _ABOVE + body.height + 14
+        self._legend_end = MARGIN
         left = (size[0] - body.width) // 2
         self.image.paste(body, (left, _ABOVE))
-        self.pen.rectangle(
+        self.draw.rectangle(
             (left - 1, _ABOVE - 1, left + body.width, _ABOVE + body.height), None, INK
         )
         self.write(MARGIN, 20, title)
@@ -38,15 +38,15 @@ class Figure:
     def write(
         self, x: float, y: float, text: str, anchor: str = "lm", colour: Colour = INK
     ) -> None:
-        self.pen.text((x, y), " ".join(text.split()), colour, FONT, anchor)
+        self.draw.text((x, y), " ".join(text.split()), colour, FONT, anchor)
 
-    def add_key(self, swatch: Image.Image, label: str) -> int:
+    def add_legend(self, swatch: Image.Image, label: str) -> int:
         """Add a legend entry to the right of the last one, and return its swatch's left edge."""
-        left, right = self._key_end, self._key_end + swatch.width
-        self.image.paste(swatch, (left, self.key_top))
-        self.pen.rectangle((left, self.key_top, right, self.key_top + KEY_HEIGHT), None, INK)
-        self.write(right + 7, self.key_top + KEY_HEIGHT / 2, label)
-        self._key_end = round(right + FONT.getlength(label)) + 28
+        left, right = self._legend_end, self._legend_end + swatch.width
+        self.image.paste(swatch, (left, self.legend_top))
+        self.draw.rectangle((left, self.legend_top, right, self.legend_top + SWATCH_PX), None, INK)
+        self.write(right + 7, self.legend_top + SWATCH_PX / 2, label)
+        self._legend_end = round(right + FONT.getlength(label)) + 28
         return left
 
 

@@ -8,14 +8,14 @@ from PIL import Image, ImageDraw
 
 from tilepipe.core.grid import Window, to_pixels
 from tilepipe.core.humanize import counted
-from tilepipe.explain.figure import FONT, INK, KEY_HEIGHT, Figure, fitted
+from tilepipe.explain.figure import FONT, INK, SWATCH_PX, Figure, fitted
 from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import name_of
 
 _SIDE = 900
 _LAYERS = (166, 201, 232), (247, 208, 150), (203, 186, 226), (238, 228, 150), (200, 178, 160)
-_BARE, _GAP, _DONE = (255, 255, 255), (220, 40, 40), (20, 150, 70)
+_VOID, _GAP, _DONE = (255, 255, 255), (220, 40, 40), (20, 150, 70)
 _MIN_CHUNK = 6  # map pixels; outlines of smaller chunks would hide everything else
 
 
@@ -28,23 +28,23 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
     owners = np.full((height, width), -1)
     for number, (_, layer, tile) in reversed(list(enumerate(tiles))):  # earlier ones on top
         _paint(owners, number, layer, tile, scale)
-    colours = np.array([*(_LAYERS[n % len(_LAYERS)] for n, _, _ in tiles), _BARE], np.uint8)[owners]
+    colours = np.array([*(_LAYERS[n % len(_LAYERS)] for n, _, _ in tiles), _VOID], np.uint8)[owners]
     colours[1:][owners[1:] != owners[:-1]] = INK
     colours[:, 1:][owners[:, 1:] != owners[:, :-1]] = INK
 
     body = Image.fromarray(colours)
-    pen, waiting = ImageDraw.Draw(body, "RGBA"), {chunk.square for chunk in to_do}
+    draw, waiting = ImageDraw.Draw(body, "RGBA"), {chunk.square for chunk in to_do}
     for chunk in plan.chunks:
         shade = None if chunk.square in waiting else (*_DONE, 128)
         lines = (255, 255, 255, 200) if chunk.square.width * scale[0] > _MIN_CHUNK else shade
         if lines:
-            pen.rectangle((scale * chunk.square).tolist(), shade, lines)
+            draw.rectangle((scale * chunk.square).tolist(), shade, lines)
     for west, south, east, north in plan.gaps:
         corners = to_pixels(grid.transform, np.array([west, east]), np.array([north, south]))
         box = scale * np.transpose(corners).ravel() + [-2, -2, 2, 2]
-        pen.rectangle(box.tolist(), (*_GAP, 70), _GAP, 3)
+        draw.rectangle(box.tolist(), (*_GAP, 70), _GAP, 3)
     for number, (_, _, tile) in enumerate(tiles):
-        _label(pen, owners, number, tile, scale)
+        _label(draw, owners, number, tile, scale)
 
     figure = Figure(
         body,
@@ -53,10 +53,10 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
         f"{grid.width} x {grid.height} pixels in {name_of(grid.crs)}",
     )
     shown = _LAYERS[: len(plan.layers)]
-    figure.add_key(_swatch(*shown), "layers, top first" if len(shown) > 1 else "sources")
+    figure.add_legend(_swatch(*shown), "layers, top first" if len(shown) > 1 else "sources")
     done = tuple((under + over) // 2 for under, over in zip(shown[0], _DONE, strict=True))
-    for colour, label in (done, "chunks done"), (_BARE, "no source"), (_GAP, "enclosed gap"):
-        figure.add_key(_swatch(colour), label)
+    for colour, label in (done, "chunks done"), (_VOID, "no source"), (_GAP, "enclosed gap"):
+        figure.add_legend(_swatch(colour), label)
     return figure.image
 
 
@@ -81,7 +81,7 @@ def _paint(
 
 
 def _label(
-    pen: ImageDraw.ImageDraw,
+    draw: ImageDraw.ImageDraw,
     owners: NDArray[np.int_],
     number: int,
     tile: PlacedRaster,
@@ -89,13 +89,13 @@ def _label(
 ) -> None:
     """Label a tile with the name of its outermost file, if that fits in the tile's visible part."""
     name = " ".join(tile.raster.files[0].outermost.location.name.split())
-    reach = round(FONT.getlength(name) / 2) + 2
+    half = round(FONT.getlength(name) / 2) + 2
     for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
         x, y = (box.left + box.right) // 2, (box.top + box.bottom) // 2
-        if box.width > 2 * reach and (owners[y, x - reach : x + reach] == number).all():
-            pen.text((x, y), name, INK, FONT, "mm")
+        if box.width > 2 * half and (owners[y, x - half : x + half] == number).all():
+            draw.text((x, y), name, INK, FONT, "mm")
 
 
 def _swatch(*colours: tuple[int, ...]) -> Image.Image:
     row = Image.fromarray(np.array([colours], np.uint8))
-    return row.resize((KEY_HEIGHT * len(colours), KEY_HEIGHT), Image.Resampling.NEAREST)
+    return row.resize((SWATCH_PX * len(colours), SWATCH_PX), Image.Resampling.NEAREST)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilepipe.core.humanize import counted, size
 
-_NAMED = 5  # files listed for each layer; --json lists them all
+_MAX_LISTED = 5  # files listed for each layer; --json lists them all
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -35,10 +35,10 @@ def _layers(summary: dict[str, Any]) -> Iterator[str]:
             f"Layer {number + 1}: {counted(len(sources), 'raster')} in {layer['crs']}, "
             f"pixels of {_pair(sources[0]['resolution'])}"
         )
-        for source in sources[:_NAMED]:
+        for source in sources[:_MAX_LISTED]:
             yield f"  {_short(source['path'])}  ({source['width']} × {source['height']})"
-        if len(sources) > _NAMED:
-            yield f"  and {len(sources) - _NAMED} more"
+        if len(sources) > _MAX_LISTED:
+            yield f"  and {len(sources) - _MAX_LISTED} more"
         yield f"  Transform: {_operation(layer['operation'])}"
         if layer["vertical_operation"]:
             yield f"  Height shift: {_operation(layer['vertical_operation'])}"
@@ -84,8 +84,8 @@ def _work(chunks: dict[str, int], estimates: dict[str, int]) -> Iterator[str]:
     )
     if chunks["to_do"]:
         yield f"About {size(estimates['read_bytes'])} to read"
-        crew = counted(estimates["workers"], "worker"), counted(estimates["threads"], "thread")
-        yield f"About {size(estimates['peak_memory_bytes'])} of memory, for {' of '.join(crew)}"
+        pool = counted(estimates["workers"], "worker"), counted(estimates["threads"], "thread")
+        yield f"About {size(estimates['peak_memory_bytes'])} of memory, for {' of '.join(pool)}"
 
 
 def _pair(resolution: list[float]) -> str:

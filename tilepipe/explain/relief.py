@@ -9,7 +9,7 @@ from PIL import Image
 from tilepipe.commit.staging import Staging
 from tilepipe.core.grid import Floats, Grid, Heights
 from tilepipe.errors import TilepipeError
-from tilepipe.explain.figure import INK, KEY_HEIGHT, Figure, fitted
+from tilepipe.explain.figure import INK, SWATCH_PX, Figure, fitted
 from tilepipe.formats.reading import Thumbnail
 from tilepipe.formats.registry import all_formats
 from tilepipe.io.location import Location
@@ -21,7 +21,7 @@ _LAND = (
 )
 _SEA = (24, 52, 110), (64, 120, 180), (170, 210, 235)
 _SEA_SHARE = 0.05  # of the height range; a smaller dip below 0 is low land or filter ringing
-_CHECKS = np.array([(226, 226, 232), (203, 203, 212)], np.uint8)
+_CHECKERBOARD = np.array([(226, 226, 232), (203, 203, 212)], np.uint8)
 _STEEP = 0.8  # slopes are scaled so that their 95th percentile is this
 
 
@@ -35,10 +35,10 @@ def read_thumbnail(output: Location, side: int) -> Thumbnail:
     raise TilepipeError(f"{output}: no GeoTIFF or Zarr store is there. Check the path.")
 
 
-def shaded_relief(seen: Thumbnail, title: str, side: int) -> Image.Image:
+def shaded_relief(thumbnail: Thumbnail, title: str, side: int) -> Image.Image:
     """Draw a thumbnail as shaded relief, `side` pixels along its longer side, with a legend."""
-    grid = seen.grid
-    heights = _resized(seen.heights, fitted(*_proportions(grid), side))
+    grid = thumbnail.grid
+    heights = _resized(thumbnail.heights, fitted(*_proportions(grid), side))
     valid = np.isfinite(heights)
     pixels = _chequered(heights.shape)
     where = f" in {name_of(grid.crs)}" if grid.crs else ""
@@ -47,13 +47,13 @@ def shaded_relief(seen: Thumbnail, title: str, side: int) -> Image.Image:
         figure = Figure(Image.fromarray(pixels), title, subtitle)
     else:
         low, high = float(heights[valid].min()), float(heights[valid].max())
-        lit = _tints(heights[valid], low, high) * _light(heights)[valid][:, None]
+        lit = _tints(heights[valid], low, high) * _hillshade(heights)[valid][:, None]
         pixels[valid] = np.minimum(lit, 255)
         figure = Figure(Image.fromarray(pixels), title, subtitle)
-        _add_scale(figure, low, high, seen.units)
-    voids = float(np.mean(~np.isfinite(seen.heights)))
+        _add_scale(figure, low, high, thumbnail.units)
+    voids = float(np.mean(~np.isfinite(thumbnail.heights)))
     share = "under 0.1%" if 0 < voids < 0.001 else f"{voids:.1%}" if voids else "none"
-    figure.add_key(Image.fromarray(_chequered((KEY_HEIGHT, 2 * KEY_HEIGHT))), f"voids: {share}")
+    figure.add_legend(Image.fromarray(_chequered((SWATCH_PX, 2 * SWATCH_PX))), f"voids: {share}")
     return figure.image
 
 
@@ -75,7 +75,7 @@ def _resized(heights: Heights, size: tuple[int, int]) -> Heights:
     return np.asarray(Image.fromarray(finite).resize(size, Image.Resampling.BILINEAR))
 
 
-def _light(heights: Heights) -> Floats:
+def _hillshade(heights: Heights) -> Floats:
     """Return a hillshade that is lit from the north-west, and is 1 on level ground.
 
     Slopes are normalised, so that the result looks right in any unit.
@@ -104,12 +104,12 @@ def _tints(heights: Heights | Floats, low: float, high: float) -> Floats:
 
 def _add_scale(figure: Figure, low: float, high: float, units: str | None) -> None:
     width = min(figure.width - 230, 480)
-    ramp = _tints(np.tile(np.linspace(low, high, width), (KEY_HEIGHT, 1)), low, high)
-    left = figure.add_key(Image.fromarray(ramp.astype(np.uint8)), units or "")
-    bottom = figure.key_top + KEY_HEIGHT
+    ramp = _tints(np.tile(np.linspace(low, high, width), (SWATCH_PX, 1)), low, high)
+    left = figure.add_legend(Image.fromarray(ramp.astype(np.uint8)), units or "")
+    bottom = figure.legend_top + SWATCH_PX
     for height in _ticks(low, high):
         x = left + width * ((height - low) / (high - low) if high > low else 0.5)
-        figure.pen.line((x, bottom, x, bottom + 4), INK)
+        figure.draw.line((x, bottom, x, bottom + 4), INK)
         figure.write(x, bottom + 14, f"{height + 0:g}", "mm")
 
 
@@ -123,5 +123,5 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _chequered(shape: tuple[int, ...]) -> NDArray[np.uint8]:
-    checks: NDArray[np.uint8] = _CHECKS[(np.indices(shape) // 7).sum(axis=0) % 2]
+    checks: NDArray[np.uint8] = _CHECKERBOARD[(np.indices(shape) // 7).sum(axis=0) % 2]
     return checks

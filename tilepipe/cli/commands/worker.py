@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(options: Namespace) -> None:
-    host = options.host or (LOOPBACK if _is_here(options.address) else None)
+    host = options.host or (LOOPBACK if _is_local_address(options.address) else None)
     tls = network_options.safe_tls(options, host)
     address = tls.address(options.address)
     if not address.startswith(f"{tls.protocol}://"):
@@ -43,7 +43,7 @@ def main(options: Namespace) -> None:
     serve_workers(address, host, tls, options)
 
 
-def _is_here(address: str) -> bool:
+def _is_local_address(address: str) -> bool:
     """Return whether a scheduler's address is on loopback, and raise if it is malformed."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")

@@ -124,7 +124,7 @@ class DashboardFeed(Monitor):
 
     def _device(self, device: DeviceId, load: float) -> Device:
         work, fault = self._log.work.get(device), self._log.faults.get(device.key)
-        lanes = 1 if work and work.takes_turns else self._threads.get(device, 1)
+        capacity = 1 if work and work.uses_lock else self._threads.get(device, 1)
         return Device(
             name=device.name,
             machine=device.machine,
@@ -132,7 +132,7 @@ class DashboardFeed(Monitor):
             state="quarantined" if fault else "healthy" if device in self._present else "gone",
             reason=fault.reason if fault else "",
             chunks=work.chunks if work else 0,
-            busy_share=min(load / lanes, 1),  # capped, as a chunk's time is all added at its end
+            busy_share=min(load / capacity, 1),  # capped, as a chunk's time is all added at its end
             busy_seconds=work.busy if work else 0,
             lock_wait_seconds=work.lock_wait if work else 0,
         )

@@ -21,39 +21,39 @@ from tilepipe.devices.faults import Fault
 from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.errors import TilepipeError
 
-_FOR_FIRST_TASKS = "tilepipe.cluster.tasks", "tilepipe.formats.cog.writer"
+_PRELOADED_MODULES = "tilepipe.cluster.tasks", "tilepipe.formats.cog.writer"
 
 
 def main() -> None:
     tune_interpreter()
-    orders, send = json.loads(sys.argv[1]), line_to_parent()
+    options, send = json.loads(sys.argv[1]), line_to_parent()
 
     backend_pool = BackendPool(HangWatchdog(lambda call: send(["using", call])))
-    backend_pool.watchdog.seconds = orders["timeout"]
-    backend_pool.quarantine(Fault(*fields) for fields in orders["faults"])
+    backend_pool.watchdog.seconds = options["timeout"]
+    backend_pool.quarantine(Fault(*fields) for fields in options["faults"])
 
-    def wake_device() -> None:
+    def init_device() -> None:
         count = 0
         try:
-            count = len(backend_pool.devices(orders["device"]))
+            count = len(backend_pool.devices(options["device"]))
         finally:
             send(["devices", count])
-        if orders["method"]:
+        if options["method"]:
             with suppress(TilepipeError):  # the job's first task gets the same error and reports it
-                backend_pool.backend(orders["device"], Method[orders["method"].upper()])
+                backend_pool.backend(options["device"], Method[options["method"].upper()])
 
-    threading.Thread(target=wake_device, daemon=True).start()
-    asyncio.run(_work(backend_pool, for_one_job=bool(orders["method"])))
+    threading.Thread(target=init_device, daemon=True).start()
+    asyncio.run(_run_worker(backend_pool, for_one_job=bool(options["method"])))
 
 
-async def _work(backend_pool: BackendPool, *, for_one_job: bool) -> None:
+async def _run_worker(backend_pool: BackendPool, *, for_one_job: bool) -> None:
     """Read the settings from standard input, run a dask worker until it closes, and then exit."""
     import dask
 
     from tilepipe.cluster.workers.settings import DASK_SETTINGS, quiet_dask, start_worker
     from tilepipe.io import location
 
-    for module in _FOR_FIRST_TASKS:  # while the parent plans
+    for module in _PRELOADED_MODULES:  # while the parent plans
         importlib.import_module(module)
     if line := sys.stdin.readline():
         exit_with_parent()

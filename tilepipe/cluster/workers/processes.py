@@ -11,8 +11,8 @@ from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
 
 # With more cores per process, threads wait for the GIL. Threads that use a GPU hold the GIL more.
-_CORES_PER_PROCESS, _CORES_PER_FEEDER = 8, 4
-_MAX_FEEDERS = 4  # this many keep a GPU busy, and each takes some of its memory
+_CORES_PER_PROCESS, _CORES_PER_GPU_PROCESS = 8, 4
+_MAX_GPU_PROCESSES = 4  # this many keep a GPU busy, and each takes some of its memory
 _BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
 
@@ -25,8 +25,8 @@ def local_workers(run: Run) -> int:
 
 def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
     """Return how many worker processes suit a machine with these cores and bytes of memory."""
-    feeders = min(cores // _CORES_PER_FEEDER, _MAX_FEEDERS) * has_device
-    return max(min(max(cores // _CORES_PER_PROCESS, feeders), memory // _BYTES_PER_PROCESS), 1)
+    for_gpu = min(cores // _CORES_PER_GPU_PROCESS, _MAX_GPU_PROCESSES) * has_device
+    return max(min(max(cores // _CORES_PER_PROCESS, for_gpu), memory // _BYTES_PER_PROCESS), 1)
 
 
 class WorkerProcesses:

@@ -22,9 +22,9 @@ from tilepipe.devices.discover import loader_settings, might_have_device
 from tilepipe.devices.faults import Fault
 from tilepipe.devices.watchdog import DriverCall
 
-_FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM)  # exit codes that a driver does not cause
-_SHORT_LIFE_SECONDS = 30
-_MAX_SHORT_LIVES = 10  # in a row
+_EXTERNAL_KILL_CODES = (-signal.SIGKILL, -signal.SIGTERM)  # exit codes that a driver does not cause
+_QUICK_EXIT_SECONDS = 30
+_MAX_QUICK_EXITS = 10  # in a row
 
 
 class WorkerProcess:
@@ -45,7 +45,7 @@ class WorkerProcess:
         If a resampling `method` is given, it initialises its device at once.
         """
         self.exit_code: int | None = None  # set once the process will not be restarted
-        self._orders = {"device": device, "method": method, "timeout": timeout}
+        self._options = {"device": device, "method": method, "timeout": timeout}
         self._say = say
         self._environment = child_environment()
         if might_have_device(device):
@@ -89,9 +89,9 @@ class WorkerProcess:
         self._end()
 
     def _start(self) -> None:
-        orders = json.dumps(self._orders | {"faults": self._faults})
+        options = json.dumps(self._options | {"faults": self._faults})
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tilepipe.cluster.workers.main", orders],
+            [sys.executable, "-P", "-m", "tilepipe.cluster.workers.main", options],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -112,15 +112,15 @@ class WorkerProcess:
         return -signal.SIGKILL
 
     def _keep_alive(self) -> None:
-        short_lives = 0
+        quick_exits = 0
         while self.exit_code is None:
-            born = time.monotonic()
+            started = time.monotonic()
             fault, code = self._watch()
-            short_lives = short_lives + 1 if time.monotonic() - born < _SHORT_LIFE_SECONDS else 0
+            quick_exits = quick_exits + 1 if time.monotonic() - started < _QUICK_EXIT_SECONDS else 0
             with self._lock:
                 assert self._process.stdin
                 self._process.stdin.close()
-                if self._stopping or short_lives == _MAX_SHORT_LIVES or not (fault or code < 0):
+                if self._stopping or quick_exits == _MAX_QUICK_EXITS or not (fault or code < 0):
                     self.exit_code = code
                     break
                 if fault:
@@ -139,12 +139,12 @@ class WorkerProcess:
         call, unread = None, b""
         with self._process.stdout as pipe:
             while True:
-                patience = max(call.deadline - time.monotonic(), 0) if call else None
-                if not select.select([pipe], [], [], patience)[0] and call:
+                timeout = max(call.deadline - time.monotonic(), 0) if call else None
+                if not select.select([pipe], [], [], timeout)[0] and call:
                     return call.hang(), self._end()
-                if not (heard := pipe.read(1 << 16)):
+                if not (data := pipe.read(1 << 16)):
                     break
-                *lines, unread = (unread + heard).split(b"\n")
+                *lines, unread = (unread + data).split(b"\n")
                 for kind, value in map(json.loads, lines):
                     if kind == "using":
                         call = value and DriverCall(*value)
@@ -152,7 +152,7 @@ class WorkerProcess:
                         self._devices = value
                         self._counted.set()
         code = self._end()  # it has its exit code by the time that its pipe closes
-        if call and code and code not in _FROM_OUTSIDE:
+        if call and code and code not in _EXTERNAL_KILL_CODES:
             return call.fault(f"it crashed its worker ({_cause(code)})."), code
         return None, code
 
