@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.jobs import command
 from tilepipe.devices.hardware import unusable_gpus
-from tilepipe.devices.inventory import tried_devices
+from tilepipe.devices.inventory import probe_devices
 
 
 def with_driver(folder, *calls):
@@ -41,7 +41,7 @@ def test_each_device_is_tested_and_timed(tmp_path, opencl):
 )
 def test_a_bad_driver_is_reported(tmp_path, monkeypatch, opencl, fault, seconds, told):
     monkeypatch.syspath_prepend(with_driver(tmp_path, fault))
-    device = next(tried_devices(seconds))
+    device = next(probe_devices(seconds))
     assert told in device["fault"]
     assert device["pixels_per_second"] is None
 

@@ -208,9 +208,9 @@ def test_voids_stay_void_and_the_sea_stays_at_0(folder, capsys, flags, void, nod
 def test_the_first_source_is_searched_once_and_its_warnings_kept(folder, capsys, monkeypatch):
     write_raster(folder / "in/a.tif", hills(9, 9), nodata=-9999)
     (folder / "in/b.tif.part").touch()
-    searched, download = [], discover._Scanner.download
+    searched, download = [], discover._Scanner.scan
     monkeypatch.setattr(
-        discover._Scanner, "download", lambda *given: searched.append(given[1]) or download(*given)
+        discover._Scanner, "scan", lambda *given: searched.append(given[1]) or download(*given)
     )
     for _ in range(2):  # the second time, the output lies in the source
         tilepipe_warp("in in/0.tif")

@@ -22,7 +22,7 @@ from tests.support.web import site
 from tilepipe.cli import network_options
 from tilepipe.cli.commands import certificates
 from tilepipe.cluster import executor, network, services
-from tilepipe.cluster.device_plugin import Installer
+from tilepipe.cluster.device_plugin import PluginInstaller
 from tilepipe.cluster.quarantine import quarantined_faults
 from tilepipe.cluster.tasks import TaskWrapper, check_paths, sample_sources
 from tilepipe.cluster.workers.settings import start_worker
@@ -96,7 +96,7 @@ def scripted(folder, config, **script):
 
 
 def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch):
-    monkeypatch.setattr(executor, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(executor, "_WARN_AFTER_SECONDS", 0)
     cluster.wait_for(0)
     with ExitStack() as stack:
         workers = []
@@ -276,7 +276,7 @@ def test_a_worker_keeps_its_own_plugin_and_listens_only_towards_its_scheduler():
             settings = {"scheduler": scheduler.address, "threads": 1, "memory": 0, "host": None}
             pools = BackendPool(), BackendPool()
             async with await start_worker(settings, pools[0]) as early:
-                await client.register_plugin(Installer())
+                await client.register_plugin(PluginInstaller())
                 async with (
                     await start_worker(settings, pools[1]) as late,
                     Worker(scheduler.address, **here) as plain,

@@ -215,13 +215,13 @@ def test_revoking_a_chunk_revokes_the_overviews_above_it(tmp_path, source):
 
     suspect, sound, *_ = leaves
     with (
-        DiskClaim(writer.location, False).held() as claim,
+        DiskClaim(writer.location, False).hold() as claim,
         closing(Ledger(writer, planned.chunks, claim)) as ledger,
     ):
         levels = finish(ledger, leaves, "first")
         ledger.revoke({suspect: leaves[suspect]})
         with closing(Ledger(writer, planned.chunks, claim)) as after_a_kill:
-            assert not after_a_kill.earlier(leaves[suspect])
-            assert after_a_kill.earlier(leaves[sound])
+            assert not after_a_kill.record_for(leaves[suspect])
+            assert after_a_kill.record_for(leaves[sound])
         assert len(levels) > len(set(levels)) > 1
         assert finish(ledger, [suspect], "second") == sorted(set(levels))

@@ -12,7 +12,7 @@ from tests.support.rasters import hills
 from tests.support.terrain import decode, open_archive, tile_bytes
 from tilepipe.commit.staging import Staging
 from tilepipe.core.grid import Window
-from tilepipe.core.hilbert import tile_ids, tile_place
+from tilepipe.core.hilbert import tile_ids, tile_zxy
 from tilepipe.formats.pmtiles.archive import Archive
 from tilepipe.formats.pmtiles.checksums import checked_contents
 from tilepipe.formats.pmtiles.colours import Palette
@@ -74,7 +74,7 @@ def test_tile_ids_follow_the_specification():
         cols, rows = random.integers(0, 2**zoom, (2, 20)).tolist()
         for tile_id, *place in zip(tile_ids(zoom, cols, rows).tolist(), cols, rows, strict=True):
             assert tile_id == zxy_to_tileid(zoom, *place)
-            assert tile_place(tile_id) == (zoom, *place)
+            assert tile_zxy(tile_id) == (zoom, *place)
 
 
 def write_archive(path, contents, zoom):
@@ -128,7 +128,7 @@ def test_a_large_archive_is_clustered_under_leaf_directories(tmp_path):
     for x, y in random.integers(0, 128, (200, 2)).tolist():
         assert archive.tile(7, x, y) == contents.get((7, x, y))
     sums = archive.metadata["tilepipe"]["checksums"]
-    assert {tile_place(n): data for n, data in checked_contents(archive, sums)} == contents
+    assert {tile_zxy(n): data for n, data in checked_contents(archive, sums)} == contents
 
     path.write_bytes(path.read_bytes()[:-1] + bytes([first_uses[-1] ^ 1]))
     faulty = [n for n, data in checked_contents(archive, sums) if isinstance(data, str)]

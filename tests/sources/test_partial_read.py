@@ -19,7 +19,7 @@ ROWS, COLUMNS = 1700, 300
 @pytest.fixture
 def config(tmp_path, monkeypatch):
     """Four chunks, one above the other."""
-    monkeypatch.setattr(partial_read, "SMALLEST", 0)
+    monkeypatch.setattr(partial_read, "MIN_BYTES", 0)
     monkeypatch.setattr("tilepipe.execution.prefetch.usable_cores", lambda: 2)
     raw = write_raster(tmp_path / "raw/dem.flt", hills(ROWS, COLUMNS), driver="EHdr")
     archive = write_zip(tmp_path / "dem.zip", {file.name: file for file in raw.parent.iterdir()})

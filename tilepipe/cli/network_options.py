@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import ipaddress
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
 
-from tilepipe.errors import Refused
-
-if TYPE_CHECKING:
-    pass
 from tilepipe.cluster.network import LOOPBACK, Tls
+from tilepipe.errors import Refused
 
 
 def add_dashboard_argument(parser: ArgumentParser, port: int, about: str) -> None:

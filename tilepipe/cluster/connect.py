@@ -11,7 +11,7 @@ from distributed.comm.core import CommClosedError
 
 from tilepipe.cluster.dashboard.feed import DashboardFeed
 from tilepipe.cluster.datum_grid_plugin import sending_grids
-from tilepipe.cluster.device_plugin import Installer
+from tilepipe.cluster.device_plugin import PluginInstaller
 from tilepipe.cluster.executor import DaskExecutor
 from tilepipe.cluster.local import local_cluster
 from tilepipe.cluster.network import Tls
@@ -107,4 +107,4 @@ def _install(client: Client, scheduler: str) -> None:
         raise Refused(f"The scheduler {scheduler}: {mismatch}")
     # A worker that lacks tilepipe, or is leaving, raises these. The others still get the plugin.
     with suppress(ImportError, OSError):
-        client.register_plugin(Installer())
+        client.register_plugin(PluginInstaller())

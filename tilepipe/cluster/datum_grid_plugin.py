@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from distributed import Client, Worker, WorkerPlugin
 
 from tilepipe.io.location import Location
-from tilepipe.model.datums import GridFile, keep_copy
+from tilepipe.model.datums import GridFile, store_grid_copy
 
 
 class DatumGridPlugin(WorkerPlugin):
@@ -17,7 +17,7 @@ class DatumGridPlugin(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         while self._contents:
-            keep_copy(*self._contents.popitem())
+            store_grid_copy(*self._contents.popitem())
 
 
 @contextmanager

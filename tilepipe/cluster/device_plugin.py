@@ -63,7 +63,7 @@ class DeviceLockPlugin(WorkerPlugin):
         self.resources.close()
 
 
-class Installer(WorkerPlugin):
+class PluginInstaller(WorkerPlugin):
     """This plugin adds a `DeviceLockPlugin` to each worker that has none.
 
     Clients register this one because registering `DeviceLockPlugin` directly would replace the

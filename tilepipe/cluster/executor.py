@@ -27,7 +27,7 @@ from tilepipe.execution.progress import ChunkState, Monitor
 from tilepipe.execution.run_log import RunLog
 
 _POLL_SECONDS = 0.5
-_PATIENCE_SECONDS = 5  # the wait before warning that there are no workers
+_WARN_AFTER_SECONDS = 5  # the wait before warning that there are no workers
 _JOIN_WAIT_SECONDS = 15  # the wait for a usable worker to join, when none is usable
 _MAX_LOST_WORKERS = 5  # the job fails when this many workers have died with the same task
 
@@ -237,7 +237,7 @@ class DaskExecutor(Executor):
         now, infos = time.monotonic(), [worker.info for worker in self._workers.values()]
         if infos:
             self._last_worker_at = now
-        elif not self._processes and now - self._last_worker_at > _PATIENCE_SECONDS:
+        elif not self._processes and now - self._last_worker_at > _WARN_AFTER_SECONDS:
             self._log.warn("The cluster has no workers. Waiting for one.")
         lack_device = any(info.lacks_device for info in infos)
         may_join = not self._processes and (lack_device or self._has_begun)

@@ -32,7 +32,7 @@ class FileRange:
     def write(self, pieces: list[bytes | memoryview], staging: Staging) -> None:
         # Write once, as writes to one file are serialised. numpy joins the pieces without the GIL.
         whole = np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces])
-        with self.location.explained("write"):
+        with self.location.wrap_errors("write"):
             # Not truncated: a second attempt must never undo the first, even for a moment.
             descriptor = os.open(self.location.path, os.O_WRONLY | os.O_CREAT, 0o666)
             with os.fdopen(descriptor, "wb") as file:
@@ -108,7 +108,7 @@ def assemble_and_sync(staging: Staging, copy: Copy) -> object:
     """
     reply = assemble(staging, copy)
     if isinstance(copy, FileRange):
-        with copy.location.explained("write"):
+        with copy.location.wrap_errors("write"):
             sync(copy.location.path)
     return reply
 

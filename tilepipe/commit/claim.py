@@ -33,7 +33,7 @@ class Claim(ABC):
     def publish(self, layouts: Sequence[FileLayout], run: RunCopies) -> None:
         """Assemble the output where readers cannot see it, then make it visible.
 
-        If this fails, `held` rolls it back.
+        If this fails, `hold` rolls it back.
         """
 
     @abstractmethod
@@ -55,7 +55,7 @@ class Claim(ABC):
         self.staging.confirm(self.token)
 
     @contextmanager
-    def held(self) -> Iterator[Self]:
+    def hold(self) -> Iterator[Self]:
         """Hold the claim for the duration of a `with` block.
 
         The staging folder is removed afterwards, unless the block fails and there is work to

@@ -34,7 +34,7 @@ class DiskClaim(Claim):
         drafts = self.staging.folder / f"draft-{secrets.token_hex(4)}"
         self._assemble(layouts, drafts / "new", run)
         output, draft, set_aside = self.output.path, drafts.path / "new", self._set_aside
-        with self.output.explained("write"):
+        with self.output.wrap_errors("write"):
             # Without this, a power cut could leave a file of zeros that looks whole.
             list(in_parallel(sync, [draft, *draft.rglob("*")], _THREADS))
             self._check_replaceable()
@@ -73,7 +73,7 @@ class DiskClaim(Claim):
 
     def _undo_publishing(self) -> None:
         """Restore the old output if nothing has replaced it, and delete all drafts."""
-        with self.output.explained("put back"):
+        with self.output.wrap_errors("put back"):
             if os.path.lexists(self._set_aside) and not os.path.lexists(self.output.path):
                 self._set_aside.rename(self.output.path)
         for draft in self.staging.folder.path.glob("draft-*"):

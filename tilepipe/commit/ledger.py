@@ -45,10 +45,10 @@ class Ledger:
         return len(self._staged) == self._total
 
     @property
-    def has_earlier(self) -> bool:
+    def has_records(self) -> bool:
         return bool(self._earlier)
 
-    def earlier(self, inputs: str) -> Record | None:
+    def record_for(self, inputs: str) -> Record | None:
         """Return the record that an earlier attempt committed for these inputs, unless revoked."""
         record = self._earlier.get(fingerprint(self._settings, inputs))
         return record if record and record.stats != _REVOKED else None
@@ -75,7 +75,7 @@ class Ledger:
             self._pending[parent] -= 1
             if self._pending[parent]:
                 continue
-            if record := self.earlier(self.inputs(parent)):
+            if record := self.record_for(self.inputs(parent)):
                 self.accept(parent, record.staged)
             else:
                 self.ready_overviews.append(parent)

@@ -128,7 +128,7 @@ class S3Claim(Claim):
 
 
 def _open_uploads(file: Location) -> list[str]:
-    with file.explained("list the uploads to") as store:
+    with file.wrap_errors("list the uploads to") as store:
         return cast(S3Store, store).open_uploads(file.url)
 
 

@@ -10,7 +10,7 @@ from tilepipe.config.formats import FORMATS
 from tilepipe.config.section import Section, wrong_key
 
 DEFAULT_TILE_SIZE: Final = 512
-STEPS_A_METRE = {"terrarium": 256, "mapbox": 10}
+STEPS_PER_METRE = {"terrarium": 256, "mapbox": 10}
 
 _BY_SUFFIX = {suffix: name for name, info in FORMATS.items() for suffix in info.suffixes}
 _COMPRESSIONS = {name: None for info in FORMATS.values() for name in info.compressions}
@@ -87,7 +87,7 @@ class Output(Section):
             raise wrong_key(min(keys), "is for PMTiles outputs. Leave it out")
         if self.min_zoom is not None and not self.overviews:
             raise wrong_key("min_zoom", "asks for lower zooms. Leave out `overviews: false`")
-        finest = 1 / STEPS_A_METRE[self.encoding]
+        finest = 1 / STEPS_PER_METRE[self.encoding]
         if self.precision and self.precision < finest:
             message = f"{self.encoding} has steps of {finest} m. Give that or more, or leave it out"
             raise wrong_key("precision", message)

@@ -106,7 +106,7 @@ class Window(NamedTuple):
         return self._replace(bottom=middle), self._replace(top=middle)
 
 
-NOWHERE = Window(0, 0, 0, 0)
+EMPTY = Window(0, 0, 0, 0)
 
 
 @dataclass(frozen=True, slots=True)

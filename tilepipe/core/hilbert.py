@@ -17,7 +17,7 @@ def tile_ids(zoom: int, cols: ArrayLike, rows: ArrayLike) -> Integers:
     return ids
 
 
-def tile_place(tile_id: int) -> tuple[int, int, int]:
+def tile_zxy(tile_id: int) -> tuple[int, int, int]:
     """Return the zoom, column and row of a tile ID."""
     zoom = ((3 * tile_id + 1).bit_length() - 1) // 2
     along, x, y = tile_id - _first_id(zoom), 0, 0

@@ -1,10 +1,5 @@
 """Format counts, sizes and durations for messages."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
 
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, as in "1 file" or "3 files"."""

@@ -43,7 +43,7 @@ def exit_with_parent() -> None:
     threading.Thread(target=lambda: (sys.stdin.buffer.read(), os._exit(0)), daemon=True).start()
 
 
-def line_to_parent() -> Callable[[object], None]:
+def pipe_to_parent() -> Callable[[object], None]:
     """Return a function that sends a value to the parent, as a line of JSON on standard output.
 
     All other output, such as what a driver prints, is redirected to standard error.

@@ -13,7 +13,7 @@ _UNKNOWN: dict[str, Any] = {"name": "OpenCL", "kind": "opencl", "is_gpu": False}
 _UNKNOWN |= dict.fromkeys(("driver", "memory_bytes", "pixels_per_second", "fault"))
 
 
-def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:
+def probe_devices(seconds: float) -> Iterator[dict[str, Any]]:
     """Test each OpenCL device and then the CPU, and yield the facts about each.
 
     An OpenCL device has `seconds` to answer. The CPU has no time limit.
@@ -30,7 +30,7 @@ def tried_devices(seconds: float) -> Iterator[dict[str, Any]]:
 
 def _run_trial(which: str, seconds: float | None) -> dict[str, Any]:
     """Run `trial.py` in a child process, and return what it reported and any hang or crash."""
-    command = [sys.executable, "-P", "-m", "tilepipe.devices.trial", which]
+    command = [sys.executable, "-P", "-m", "tilepipe.devices.probe", which]
     environment = child_environment()
     facts: dict[str, Any] = {}
     try:

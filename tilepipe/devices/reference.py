@@ -37,7 +37,7 @@ def places(
 def resample(sampling: Sampling, source: Heights, at: Footprints) -> tuple[Floats, Floats]:
     """Return each pixel's height, and the range of the source heights under its filter."""
     method = sampling.method
-    home, nearby = (_heights(source, *np.floor(at[0] + by)) for by in (TIE, sampling.second_chance))
+    home, nearby = (_heights(source, *np.floor(at[0] + by)) for by in (TIE, sampling.seam_offset))
     home = np.where(np.isnan(home), nearby, home)
     if method is Method.NEAREST:
         return home, np.zeros_like(home)

@@ -13,10 +13,10 @@ from functools import cache
 
 import numpy as np
 
-from tilepipe.core.grid import NOWHERE, Window, middle
+from tilepipe.core.grid import EMPTY, Window, middle
 from tilepipe.core.hilbert import tile_ids
 from tilepipe.model.plan import Chunk
-from tilepipe.sources.partial_read import can_read_early
+from tilepipe.sources.partial_read import allows_partial
 from tilepipe.sources.raster import Raster
 
 _CURVE_ZOOM = 18  # the curve spans the largest grid, even with the smallest chunks
@@ -200,7 +200,7 @@ def _share_needed(chunk: Chunk) -> float:
     A result of 1 or more means that they must be unpacked completely.
     """
     tiles = [it for layer in chunk.layers for it in layer.tiles if it.raster.needs_unpacking]
-    if not all(can_read_early(tile.raster) for tile in tiles):
+    if not all(allows_partial(tile.raster) for tile in tiles):
         return math.inf
     boxes = (box for tile in tiles for box in tile.footprints if box)
     return max(((chunk.square.bottom - box.top) / box.height for box in boxes), default=math.inf)
@@ -211,7 +211,7 @@ def _hilbert_order(chunks: Sequence[Chunk]) -> list[int]:
 
     A chunk with several sources is placed with the one that comes last.
     """
-    spans: dict[str, Window] = defaultdict(lambda: NOWHERE)  # in chunks
+    spans: dict[str, Window] = defaultdict(lambda: EMPTY)  # in chunks
     for chunk in chunks:
         for raster in chunk.rasters:
             spans[raster.key] |= chunk.square.coarsened(chunk.square.width)

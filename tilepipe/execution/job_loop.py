@@ -104,7 +104,7 @@ class JobLoop:
         key, inputs = fault.device_id.key, self._plan.chunk_fingerprint
         suspects, resumed, self._resumed = self._done_by.pop(key, []), self._resumed, []
         for chunk in resumed:
-            record = self._ledgers[0].earlier(inputs(chunk))
+            record = self._ledgers[0].record_for(inputs(chunk))
             is_suspect = record and record.stats.get("unit") == key
             (suspects if is_suspect else self._resumed).append(chunk)
         for ledger in self._ledgers:

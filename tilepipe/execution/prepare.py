@@ -88,7 +88,7 @@ def prepare(
             claim = claim_for(writer, overwrite)
             # Staging beside a finished output is from a run that died while tidying up.
             if (leftovers := claim.staging.exists()) or job.outputs[str(writer.location)]:
-                stack.enter_context(claim.held())
+                stack.enter_context(claim.hold())
             if leftovers:  # claiming may have restored an old output
                 check_output(writer, job, overwrite)
             if job.outputs[str(writer.location)]:
@@ -134,10 +134,10 @@ def resume(job: PreparedJob) -> list[Chunk]:
 
 def _resume_chunk(chunk: Chunk, job: PreparedJob) -> bool:
     """Reuse what an earlier attempt committed for a chunk, and return whether that was possible."""
-    if not all(ledger.has_earlier for ledger in job.ledgers):
+    if not all(ledger.has_records for ledger in job.ledgers):
         return False
     inputs = job.plan.chunk_fingerprint(chunk)
-    records = [record for ledger in job.ledgers if (record := ledger.earlier(inputs))]
+    records = [record for ledger in job.ledgers if (record := ledger.record_for(inputs))]
     # All outputs must use the same attempt, since two devices could give different pixels.
     if len(records) < len(job.ledgers) or len({record.staged.blob for record in records}) > 1:
         return False

@@ -26,7 +26,7 @@ from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.interface import Backend
 from tilepipe.model.plan import Chunk, WarpSpec
 from tilepipe.sources.raster import Raster
-from tilepipe.sources.read import read_early, read_window
+from tilepipe.sources.read import read_partial, read_window
 from tilepipe.sources.unpack import unpack
 from tilepipe.warp.chunk import warp_chunk
 
@@ -120,7 +120,7 @@ def warp_task(
     """
     (backend, device_id), attempts = worker.backend(context), set[str]()
     scratch = worker.scratch(context)
-    read = partial(read_early, scratch, attempts) if early else partial(read_window, scratch)
+    read = partial(read_partial, scratch, attempts) if early else partial(read_window, scratch)
     heights, stats = warp_chunk(context.warp_spec, chunk.square, chunk.layers, backend, read)
     blob, spec = _blob_name(Node(0, chunk.square)), context.warp_spec.spec
     staged = [

@@ -98,7 +98,7 @@ def _pixels_over(layer: Layer, tile: PlacedRaster) -> float:
     total = 0.0
     for box in tile.footprints:
         u, v = box.left + across * box.width, box.top + down * box.height
-        total += box.pixels * float(layer.lies_under(tile, u, v).mean())
+        total += box.pixels * float(layer.tile_covers(tile, u, v).mean())
     return total
 
 

@@ -75,7 +75,7 @@ def _paint(
     """Set `owners` to `number` at each map pixel that the tile covers."""
     for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
         rows, cols = np.mgrid[box.top : box.bottom, box.left : box.right] + 0.5
-        inside = layer.lies_under(tile, cols / scale[0], rows / scale[1])
+        inside = layer.tile_covers(tile, cols / scale[0], rows / scale[1])
         is_speck = min(box.shape) <= 2 and not inside.any()
         owners[box.top : box.bottom, box.left : box.right][inside | is_speck] = number
 

@@ -82,7 +82,7 @@ def summarize_plan(config: Config) -> PlanSummary:
             if job.outputs[str(writer.location)]:
                 ledger = Ledger(writer, plan.chunks, prepare.claim_for(writer, overwrite=False))
                 job.ledgers.append(stack.enter_context(closing(ledger)))
-                begun = "unfinished" if ledger.has_earlier else "new"
+                begun = "unfinished" if ledger.has_records else "new"
                 states.append("taken" if _is_taken(writer) else begun)
             else:
                 states.append("finished")

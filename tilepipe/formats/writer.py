@@ -20,7 +20,7 @@ from tilepipe.io.location import Location
 TILE = np.dtype([(name, "<u4") for name in ("level", "row", "col", "start", "size", "crc")])
 Tiles = NDArray[np.void]
 
-# This codec is float32 with TIFF predictor 3 and zlib, inside a COG's tile leader and trailer.
+# This codec is 512 × 512 float32, with TIFF predictor 3 and zlib, in a COG's leader and trailer.
 TIFF_DEFLATE = "tiff deflate"
 
 
@@ -83,7 +83,7 @@ class TileIndex:
             yield Span(self._blobs[self._owners[at]], *self.tiles[at].item()[3:])
 
 
-class Palette(Protocol):
+class HeightEncoding(Protocol):
     """A palette tells `tilepipe verify` what is lost by storing heights as colours."""
 
     @property
@@ -126,7 +126,7 @@ class Writer(Protocol):
         """This is `TIFF_DEFLATE` if a GPU may do the work of `encode`, and otherwise empty."""
 
     @property
-    def palette(self) -> Palette | None:
+    def palette(self) -> HeightEncoding | None:
         """This is None, unless the format stores heights as colours and so cannot hold voids."""
 
     def signature(self) -> list[object]:

@@ -46,7 +46,7 @@ class File:
 
     def confirm_unchanged(self) -> None:
         """Raise if the file has changed since it was listed."""
-        with self.location.explained("look at") as store:
+        with self.location.wrap_errors("look at") as store:
             if store.has_changed(self.location.address, self.stat):
                 raise source_changed(self.path)
 
@@ -68,14 +68,14 @@ class Member:
     crc: int = 0  # only zip members have one
 
     def __str__(self) -> str:
-        return str(self.archive) if self.is_lone else f"{self.archive}/{self.path}"
+        return str(self.archive) if self.is_single else f"{self.archive}/{self.path}"
 
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
     @property
-    def is_lone(self) -> bool:
+    def is_single(self) -> bool:
         """Return whether this is the content of a single .gz, .bz2 or .xz file."""
         return self.packing.startswith(".")
 

@@ -16,7 +16,7 @@ from tilepipe.io.streams import Block, ReadAt, blocks, file_reader, sliced, unpa
 OnWritten = Callable[[int], object]  # called with the number of bytes written so far
 
 
-def whole_reader(entry: Entry, scratch: Scratch) -> ReadAt:
+def range_reader(entry: Entry, scratch: Scratch) -> ReadAt:
     """Return a function that reads any byte range of an entry.
 
     An entry that can only be read sequentially is copied to scratch, once, on the first read.
@@ -24,7 +24,7 @@ def whole_reader(entry: Entry, scratch: Scratch) -> ReadAt:
     if isinstance(entry, File) and entry.has_ranges:
         return file_reader(entry)
     if isinstance(entry, Member) and entry.packing == "slice":
-        return sliced(whole_reader(entry.archive, scratch), entry.start, entry.size)
+        return sliced(range_reader(entry.archive, scratch), entry.start, entry.size)
     return copy_reader(entry, scratch)
 
 
@@ -76,7 +76,7 @@ def extract(
 def _stream(entry: Entry, scratch: Scratch, cores: int = 1) -> Iterator[Block]:
     if isinstance(entry, Member):
         step = entry.outermost.location.store.read_size
-        return unpacked(entry, whole_reader(entry.archive, scratch), step, cores)
+        return unpacked(entry, range_reader(entry.archive, scratch), step, cores)
     if entry.has_ranges:
         return blocks(file_reader(entry), 0, entry.size)
     return entry.location.store.download(entry.location.address, entry.version)

@@ -76,6 +76,7 @@ class HttpStore(Store):
                 raise source_changed(_redacted(url))
 
     def contents(self, url: str, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
+        """Fail as a bucket does that may not be listed, so that callers probe for names."""
         raise TilepipeError(f"{_redacted(url)}: a web server lists nothing.") from PermissionError()
 
     def _stat(self, url: str, response: Response) -> Stat:

@@ -103,48 +103,48 @@ class Location:
 
     def stat(self) -> Stat | None:
         """Return the size and version of the file at this location, or None if there is none."""
-        with self.explained("look at") as store:
+        with self.wrap_errors("look at") as store:
             return store.stat(self.address)
 
     def is_folder(self) -> bool:
-        with self.explained("look at") as store, suppress(FileNotFoundError):
+        with self.wrap_errors("look at") as store, suppress(FileNotFoundError):
             return store.is_folder(self.address)
         return False
 
     def contents(self, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
-        with self.explained("list") as store:
+        with self.wrap_errors("list") as store:
             return store.contents(self.address, prefix, recursive, scans)
 
     def files(self, *, recursive: bool = True) -> dict[str, Stat]:
         """Return this folder's files, sorted by relative path. A missing folder has none."""
-        with self.explained("list") as store, suppress(FileNotFoundError):
+        with self.wrap_errors("list") as store, suppress(FileNotFoundError):
             return dict(sorted(store.contents(self.address, "", recursive, {}).files.items()))
         return {}
 
     def read(self, start: int = 0, end: int | None = None, version: str = "") -> bytes:
-        with self.explained("read") as store:
+        with self.wrap_errors("read") as store:
             return store.read(self.address, start, end, version)
 
     def read_if_there(self, start: int = 0, end: int | None = None) -> bytes | None:
-        with self.explained("read") as store, suppress(FileNotFoundError):
+        with self.wrap_errors("read") as store, suppress(FileNotFoundError):
             return store.read(self.address, start, end, "")
         return None
 
     def write(self, *pieces: bytes | memoryview) -> None:
-        with self.explained("write"):
+        with self.wrap_errors("write"):
             self._writable.write(self.url, pieces)
 
     def make_folder(self) -> None:
-        with self.explained("create"):
+        with self.wrap_errors("create"):
             self._writable.make_folder(self.url)
 
     def remove_files(self, names: Iterable[str]) -> None:
         """Delete the named files below this folder. Names are never treated as patterns."""
-        with self.explained("delete from"):
+        with self.wrap_errors("delete from"):
             self._writable.remove_files((self / name).url for name in names)
 
     def remove_folder(self) -> None:
-        with self.explained("delete"):
+        with self.wrap_errors("delete"):
             self._writable.remove_folder(self.url)
 
     def can_hold(self, size: int) -> bool:
@@ -152,11 +152,11 @@ class Location:
 
     def call_s3(self, method: str, **arguments: object) -> dict[str, Any]:
         """Call a method of the S3 API on this key, reporting any failure as a failed write."""
-        with self.explained("write") as store:
+        with self.wrap_errors("write") as store:
             return cast(S3Store, store).call(method, self.url, **arguments)
 
     @contextmanager
-    def explained(self, action: str) -> Iterator[Store]:
+    def wrap_errors(self, action: str) -> Iterator[Store]:
         """Yield the store, and re-raise its errors with the location, the cause and a remedy."""
         store = self.store
         try:

@@ -137,5 +137,5 @@ class Scratch:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        with Location(str(self._root)).explained("unpack sources (`run.scratch`) in"):
+        with Location(str(self._root)).wrap_errors("unpack sources (`run.scratch`) in"):
             yield

@@ -116,7 +116,7 @@ def unpacked(member: Member, archive: ReadAt, step: int = BULK, cores: int = 1) 
     try:
         if member.packing == "slice":
             yield from blocks(archive, member.start, member.size, step)
-        elif member.is_lone:
+        elif member.is_single:
             yield from _multistream(member, blocks(archive, 0, member.packed_size, step), step)
         else:
             packed = _packed(member, archive, step)

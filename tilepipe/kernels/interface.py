@@ -74,12 +74,12 @@ class Piece(NamedTuple):
 class Sampling(NamedTuple):
     """A sampling is a resampling method, with its rule for a void home pixel.
 
-    A job with several layers raises `second_chance`, to close hairline gaps where two grids meet.
+    A job with several layers raises `seam_offset`, to close hairline gaps where two grids meet.
     """
 
     method: Method
     # If the home pixel is void, the one this many source pixels further in x and y replaces it.
-    second_chance: float = TIE
+    seam_offset: float = TIE
 
 
 class Launch(NamedTuple):

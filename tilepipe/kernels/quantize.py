@@ -15,7 +15,7 @@ _SLAB_ROWS = 256  # rows rounded at a time, to limit the float64 copy
 _NODATA_CLEARANCE = 7e-7  # relative; GDAL reads floats within about 5e-7 of nodata as nodata
 
 
-def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
+def nodata_band(nodata: float) -> tuple[np.float32, np.float32] | None:
     """Return the limits between which a float could be read as `nodata`.
 
     Return None if `nodata` is NaN, or so large that no height comes near it.
@@ -26,9 +26,9 @@ def clearance(nodata: float) -> tuple[np.float32, np.float32] | None:
     return np.float32(nodata - gap), np.float32(nodata + gap)
 
 
-def clear_of(nodata: float, heights: Heights) -> Heights:
+def avoid_nodata(nodata: float, heights: Heights) -> Heights:
     """Lower, in place, any heights that could be read as `nodata`, and return the array."""
-    if limits := clearance(nodata):
+    if limits := nodata_band(nodata):
         heights[(heights > limits[0]) & (heights < limits[1])] = limits[0]
     return heights
 
@@ -52,7 +52,7 @@ def from_stored(stored: NDArray[Any], spec: OutputSpec) -> Heights:
 def quantize(spec: OutputSpec, heights: Heights) -> Heights:
     """Change heights, in place, to the values that will be stored. Voids stay NaN."""
     if spec.dtype == "float32":
-        return clear_of(spec.nodata, heights)
+        return avoid_nodata(spec.nodata, heights)
     limits = np.iinfo(spec.dtype)
     _, lowest, highest = height_stats(heights)
     if lowest < limits.min - 0.5 or highest >= limits.max + 0.5:

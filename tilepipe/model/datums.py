@@ -33,7 +33,7 @@ def grid_names(pipeline: str) -> list[str]:
     return [name for name in dict.fromkeys(names) if name != "null" and name[0] != "@"]
 
 
-def keep_copy(digest: str, content: bytes) -> str:
+def store_grid_copy(digest: str, content: bytes) -> str:
     """Save a grid to a temporary file, which this process then uses, and return its path."""
     if digest not in _copies:
         (path := Path(_folder().name, digest)).write_bytes(content)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.core.grid import NOWHERE, Floats, Heights, Window
+from tilepipe.core.grid import EMPTY, Floats, Heights, Window
 from tilepipe.model.datums import DatumShift
 from tilepipe.model.projection import Projection, wrapped
 from tilepipe.sources.raster import Raster
@@ -86,7 +86,7 @@ class Layer:
         # A layer that wraps can be read past its edge, so x can stay continuous across the seam.
         return wrapped(x, period, near=middle) if self.wrap_width and np.isfinite(middle) else x
 
-    def lies_under(
+    def tile_covers(
         self, tile: PlacedRaster, u: Floats, v: Floats, slack: float = 0
     ) -> NDArray[np.bool_]:
         """Return a mask of the target points (u, v) that a tile covers.
@@ -104,7 +104,7 @@ class Layer:
 
     def occupied(self, window: Window) -> Window:
         """Return the bounding box of the parts of a source window that tiles cover."""
-        trimmed = NOWHERE
+        trimmed = EMPTY
         for _, place in self._placements(window):
             trimmed |= place & window
         return trimmed

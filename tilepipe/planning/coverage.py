@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from rasterio.features import shapes
 
-from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window
+from tilepipe.core.grid import EMPTY, Bounds, Grid, Window
 from tilepipe.model.layer import Layer, Overlap, PlacedRaster
 
 _COLLAR = 16  # pixels that neighbouring tiles of one product may share
@@ -44,8 +44,8 @@ def enclosed_gaps(layers: Sequence[Layer], grid: Grid) -> list[Bounds]:
         for tile in layer.tiles:
             for footprint in tile.footprints:
                 part = footprint.coarsened(step)
-                v, u = (np.mgrid[part.slices(NOWHERE)] + 0.5) * step
-                uncovered[part.slices(cells)] &= ~layer.lies_under(tile, u, v, _ABUT_TOLERANCE)
+                v, u = (np.mgrid[part.slices(EMPTY)] + 0.5) * step
+                uncovered[part.slices(cells)] &= ~layer.tile_covers(tile, u, v, _ABUT_TOLERANCE)
 
     a, _, c, _, e, f = grid.transform[:6]
     gaps = []

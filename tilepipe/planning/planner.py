@@ -10,7 +10,7 @@ from typing import NamedTuple
 from affine import Affine
 
 from tilepipe.config import Config
-from tilepipe.core.grid import NOWHERE, Bounds, Grid, Window, middle
+from tilepipe.core.grid import EMPTY, Bounds, Grid, Window, middle
 from tilepipe.core.methods import TIE, Method
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError, notice
@@ -69,7 +69,7 @@ def make_plan(config: Config, rasters: Sequence[Raster]) -> Plan:
             continue
         vertical_operation, shift = choose_shift(mosaic, wanted, search) or (None, None)
         feather = None
-        covered = reduce(or_, (at for tile in layer.tiles for at in tile.footprints), NOWHERE)
+        covered = reduce(or_, (at for tile in layer.tiles for at in tile.footprints), EMPTY)
         if (metres := mosaic.first.feather) and covered:
             feather = feathers.get(metres) or feather_in_pixels(metres, grid, covered, layer.name)
             feathers[metres] = feather

@@ -29,7 +29,7 @@ class NotHeights(TilepipeError):
         self.reason = reason
 
 
-class NotAMap(NotHeights):
+class NotGeoreferenced(NotHeights):
     """The file is not a georeferenced raster. That is an error if its name implies heights."""
 
 
@@ -48,7 +48,9 @@ def describe(
         if rule_for(entry.name).role == "elevation":
             headers.verify(entry)  # a bad CRC is the better explanation
         if "not recognized as" in (cause := gdal.cause(error)):
-            raise NotAMap(entry, _why_unrecognized(entry, headers), reader.remedy) from error
+            raise NotGeoreferenced(
+                entry, _why_unrecognized(entry, headers), reader.remedy
+            ) from error
         message = f"{entry}: cannot open it as a raster: {cause}. {reader.remedy}"
         raise TilepipeError(message) from error
 
@@ -141,7 +143,7 @@ def _require_heights(dataset: DatasetReader, entry: Entry) -> None:
         raise NotHeights(entry, "it is a colour picture", "Use a raster of heights.")
     if not bands or dataset.transform.is_identity or dataset.transform.is_degenerate:
         remedy = "Keep its header or world file beside it, or leave it out of `sources`."
-        raise NotAMap(entry, "it holds no georeferenced grid", remedy)
+        raise NotGeoreferenced(entry, "it holds no georeferenced grid", remedy)
     if len(bands) > 1:
         notice(f"{entry}: the first of its {len(bands)} bands is used. For another, make a VRT.")
 

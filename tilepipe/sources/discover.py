@@ -14,7 +14,7 @@ from tilepipe.io.entries import Entry, File, is_on_disk, uncompressed
 from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.store import FolderScans, Stat
-from tilepipe.sources.describe import NotAMap, NotHeights, describe
+from tilepipe.sources.describe import NotGeoreferenced, NotHeights, describe
 from tilepipe.sources.duplicate_coverage import duplicate_coverage
 from tilepipe.sources.header_cache import HeaderCache, ScanResult, Skip
 from tilepipe.sources.header_reader import HeaderReader, Siblings
@@ -51,7 +51,7 @@ def find_rasters(
         return pool.submit(work).result if "://" in source.path else work
 
     def search(source: Source, listing: Listing, place: _Container, name: str) -> ScanResult:
-        return _Scanner(source, listing, scratch).download(name, place)
+        return _Scanner(source, listing, scratch).scan(name, place)
 
     try:
         listed = [begin(it, partial(_list_source, it, scans, exclude)) for it in sources]
@@ -161,7 +161,7 @@ class _Scanner:
         # Masks and previews are used only if the source's `member:` or path is named like one.
         self._wants_layers = rule_for(source.member or listing.place.name).role == "layer"
 
-    def download(self, name: str, place: _Container) -> ScanResult:
+    def scan(self, name: str, place: _Container) -> ScanResult:
         """Scan one listed file, or load the result of an earlier scan from the header cache."""
         file, named = self._listing.files[name], self._listing.is_named
         role, cache, on_disk = rule_for(name).role, None, is_on_disk(file)
@@ -210,10 +210,10 @@ class _Scanner:
                 variable = (self._source.member or "").removeprefix(place.pattern).lstrip(":")
                 self._add_raster(self._headers.plain(file), place, variable)
             except NotHeights as error:
-                if rule.role == "elevation" and isinstance(error, NotAMap):
+                if rule.role == "elevation" and isinstance(error, NotGeoreferenced):
                     raise
                 is_lost = file.size > _MAX_DOC_BYTES or error.reason.startswith("it is a web page")
-                self._skip(file, error.reason, isinstance(error, NotAMap) and is_lost)
+                self._skip(file, error.reason, isinstance(error, NotGeoreferenced) and is_lost)
 
     def _is_index(self, file: Entry, place: _Container) -> bool:
         """Return whether a VRT only mosaics rasters that are already used from its container."""

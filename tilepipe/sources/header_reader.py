@@ -12,7 +12,7 @@ from rasterio.io import DatasetReader
 
 from tilepipe.io import gdal
 from tilepipe.io.entries import COMPRESSED, Entry, File, Member, Packing, is_on_disk, uncompressed
-from tilepipe.io.extract import copy_reader, is_unpacked, relative_names, whole_file, whole_reader
+from tilepipe.io.extract import copy_reader, is_unpacked, range_reader, relative_names, whole_file
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, head_reader, paged, unpacked
@@ -93,11 +93,13 @@ class HeaderReader:
             yield str(path)
 
     def _reader(self, entry: Entry) -> ReadAt:
-        whole = whole_reader(entry, self._scratch)
+        whole = range_reader(entry, self._scratch)
         if isinstance(entry, File):
             near = paged(whole)
         else:
-            limit = 0 if entry.is_lone and is_unpacked(entry, self._scratch) else _MAX_HEADER_BYTES
+            limit = (
+                0 if entry.is_single and is_unpacked(entry, self._scratch) else _MAX_HEADER_BYTES
+            )
             fallback = paged(self._flagging_scan(whole))
             near = head_reader(entry, self.reader(entry.archive), limit, fallback)
         if is_on_disk(entry) or not entry.path.lower().endswith(XYZ_SUFFIXES):

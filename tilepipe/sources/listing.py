@@ -83,7 +83,7 @@ class Listing:
         def probe(location: Location) -> File | None:
             if location == self.place and self.is_named:
                 return self.files[location.name]
-            with location.explained("look at") as store:
+            with location.wrap_errors("look at") as store:
                 return (stat := store.probe(location.address)) and File(location, *stat)
 
         paths = dict.fromkeys([path, *likely_sidecars(path)])

@@ -17,7 +17,7 @@ from tilepipe.io.scratch import Scratch
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import reader_for_driver
 
-SMALLEST = 32 << 20  # bytes; a smaller file is unpacked before a worker could start on it
+MIN_BYTES = 32 << 20  # bytes; a smaller file is unpacked before a worker could start on it
 _NAME_BYTES = 16
 _STEP = 1 << 16  # bytes; a progress file is the attempt's name plus one byte per step written
 _POLL_SECONDS = 0.01
@@ -28,10 +28,10 @@ class Attempt(NamedTuple):
     written: int  # bytes
 
 
-def can_read_early(raster: Raster) -> bool:
+def allows_partial(raster: Raster) -> bool:
     """Return whether a raster can be read while it is still being unpacked."""
     can_map = reader_for_driver(raster.driver).can_map(raster)
-    return raster.needs_unpacking and can_map and raster.files[0].size >= SMALLEST
+    return raster.needs_unpacking and can_map and raster.files[0].size >= MIN_BYTES
 
 
 @contextmanager

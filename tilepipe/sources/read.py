@@ -15,12 +15,12 @@ from tilepipe.core.grid import Heights, Window
 from tilepipe.errors import notice
 from tilepipe.io import gdal
 from tilepipe.io.entries import Entry, unchanged
-from tilepipe.io.extract import relative_names, whole_reader
+from tilepipe.io.extract import range_reader, relative_names
 from tilepipe.io.gdal.mapped import copy_mapped
 from tilepipe.io.gdal.mount import mounted
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import ReadAt, paged
-from tilepipe.sources.partial_read import can_read_early, latest_attempt, wait_for_rows
+from tilepipe.sources.partial_read import allows_partial, latest_attempt, wait_for_rows
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import reader_for_driver
 from tilepipe.sources.unpack import on_disk
@@ -38,7 +38,7 @@ _MAX_FILES_NAMED = 5  # files, for each fill value
 def read_window(scratch: Scratch, raster: Raster, window: Window, out: Heights) -> None:
     """Fill `out` with a window of a raster, as heights with NaN for voids."""
     reader = reader_for_driver(raster.driver)
-    with _gdal_path(raster, scratch) as path, gdal.explained(raster):
+    with _gdal_path(raster, scratch) as path, gdal.wrap_errors(raster):
         can_map = raster.needs_unpacking and reader.can_map(raster)
         if can_map and copy_mapped(Path(path), raster.driver, raster.grid.window, window, out):
             stored, masked = out, None
@@ -67,7 +67,7 @@ def _gdal_path(raster: Raster, scratch: Scratch) -> Iterator[str]:
         yield folder + next(iter(names))
 
 
-def read_early(
+def read_partial(
     scratch: Scratch, attempts: set[str], raster: Raster, window: Window, out: Heights
 ) -> None:
     """Fill `out` with a window of a raster, without waiting for all of it to be unpacked.
@@ -75,7 +75,7 @@ def read_early(
     If the window came from an unfinished attempt, that attempt's name is added to `attempts`. Where
     such a partial read is not possible, this calls `read_window`.
     """
-    if can_read_early(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
+    if allows_partial(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
         path = scratch.draft(raster.key) / next(iter(relative_names(raster.files)))
         if (
             copy_mapped(path, raster.driver, raster.grid.window, window, out)
@@ -89,7 +89,7 @@ def read_early(
 
 @lru_cache(maxsize=16)
 def _cached_reader(entry: Entry, scratch: Scratch) -> ReadAt:
-    return paged(whole_reader(entry, scratch))
+    return paged(range_reader(entry, scratch))
 
 
 def _read(

@@ -7,7 +7,7 @@ from pathlib import Path
 from tilepipe.io.entries import unchanged
 from tilepipe.io.extract import extract, relative_names
 from tilepipe.io.scratch import Scratch
-from tilepipe.sources.partial_read import can_read_early, latest_attempt, unpack_attempt
+from tilepipe.sources.partial_read import allows_partial, latest_attempt, unpack_attempt
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.readers import reader_for_driver
 
@@ -22,7 +22,7 @@ def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
     main, reader = next(iter(names)), reader_for_driver(raster.driver)
 
     def fill(folder: Path) -> None:
-        attempt = unpack_attempt(raster, scratch) if can_read_early(raster) else nullcontext()
+        attempt = unpack_attempt(raster, scratch) if allows_partial(raster) else nullcontext()
         with unchanged(lambda: raster.files), attempt as progress:
             for name, entry in names.items():
                 if name != main and reader.needs_sidecar(name):

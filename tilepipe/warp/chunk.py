@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilepipe.core.grid import NOWHERE, Heights, Window, void
+from tilepipe.core.grid import EMPTY, Heights, Window, void
 from tilepipe.core.methods import Method
 from tilepipe.core.stages import stage
 from tilepipe.errors import TilepipeError
@@ -111,7 +111,7 @@ def _batches(
     layer: Layer, area: Window, blocks: list[Window], method: Method
 ) -> Iterator[tuple[Window, list[Piece]]]:
     """Yield batches of pieces to warp, each with the one source window that they all read."""
-    window, cells = NOWHERE, 0
+    window, cells = EMPTY, 0
     pieces: list[Piece] = []
     for block in blocks:
         with stage("locate"):
@@ -119,7 +119,7 @@ def _batches(
         for part, reach in _parts(layer, positions, (block & area).relative_to(block), method):
             if pieces and ((window | reach).pixels > WINDOW_PIXELS or cells > _BATCH_CELLS):
                 yield window, pieces
-                window, cells, pieces = NOWHERE, 0, []
+                window, cells, pieces = EMPTY, 0, []
             window |= reach
             cells += positions.origins.size // 2 if isinstance(positions, Mesh) else 0
             placed = block.relative_to(area)

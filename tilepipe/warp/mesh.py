@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.core.grid import NOWHERE, Floats, Window
+from tilepipe.core.grid import EMPTY, Floats, Window
 from tilepipe.core.methods import MAX_WIDTH, Method
 from tilepipe.kernels.interface import FAR, Axes, Mesh
 from tilepipe.model.layer import Layer
@@ -44,7 +44,7 @@ def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
     if superblock.is_separable and (axes := separable_axes(layer, block, method)):
         return axes
     if (whole := superblock.mesh) and square & block == block:
-        cells = block.relative_to(square).coarsened(1 << whole.shift).slices(NOWHERE)
+        cells = block.relative_to(square).coarsened(1 << whole.shift).slices(EMPTY)
         return Mesh(
             whole.shift, whole.origins[cells].copy(), whole.terms[cells].copy(), whole.margin
         )
@@ -58,7 +58,7 @@ def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
 
 def mesh_source_window(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
     """Return the window of source pixels that `part` of a block may need."""
-    cells = part.coarsened(1 << mesh.shift).slices(NOWHERE)
+    cells = part.coarsened(1 << mesh.shift).slices(EMPTY)
     if mesh.margin:
         x, y = mesh.origins[cells].T
         return Window(int(x.min()), int(y.min()), int(x.max()), int(y.max())).grown(mesh.margin)
@@ -67,7 +67,7 @@ def mesh_source_window(mesh: Mesh, part: Window, method: Method, layer: Layer) -
     low, high = centres - radii, centres + radii
     useful = (high[..., 1] > layer.extent.top) & (low[..., 1] < layer.extent.bottom)
     if not useful.any():
-        return NOWHERE
+        return EMPTY
     return Window.around(*low[useful].min(axis=0), *high[useful].max(axis=0))
 
 

@@ -42,14 +42,16 @@ class Stack:
 
         `valid` is the layer's mask over `around`, which is the chunk plus the feather's margin.
         """
-        from tilepipe.kernels.cpu.feather import fade  # deferred: numba is slow to import
+        from tilepipe.kernels.cpu.feather import (
+            feather_weights,  # deferred: numba is slow to import
+        )
 
         inner = self._chunk.relative_to(around)
-        opacity = self._blend(warped, fade(valid, inner[:], *feather))
+        opacity = self._blend(warped, feather_weights(valid, inner[:], *feather))
         # Adjoining layers with one feather width, as across UTM zones, do not fade at their join.
         if feather in self._feathered:
             valid = valid | self._feathered[feather]
-            np.maximum(opacity, fade(valid, inner[:], *feather), out=opacity)
+            np.maximum(opacity, feather_weights(valid, inner[:], *feather), out=opacity)
         self._feathered[feather] = valid
 
     def _blend(self, warped: Heights, weights: Heights | np.float32) -> Heights:

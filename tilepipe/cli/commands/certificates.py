@@ -21,7 +21,7 @@ def main(options: Namespace) -> None:
     if os.path.lexists(cert) or os.path.lexists(key):
         raise Refused(f"{folder}: it has a certificate or a key already. Name another folder.")
     made = Security.temporary().get_tls_config_for_role("client")
-    with before_start(), Location(str(folder)).explained("write in"):
+    with before_start(), Location(str(folder)).wrap_errors("write in"):
         folder.mkdir(parents=True, exist_ok=True)
         key.touch(0o600, exist_ok=False)
         key.write_text(made["key"])

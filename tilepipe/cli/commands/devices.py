@@ -16,10 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(options: Namespace) -> None:
     from tilepipe.devices.hardware import unusable_gpus
-    from tilepipe.devices.inventory import tried_devices
+    from tilepipe.devices.inventory import probe_devices
 
     devices = []
-    for device in tried_devices(options.timeout):
+    for device in probe_devices(options.timeout):
         devices.append(device)
         if not options.json:
             print(_described(device), flush=True)

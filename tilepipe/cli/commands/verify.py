@@ -19,14 +19,14 @@ def main(options: Namespace) -> None:
     from tilepipe.verify.job import verify_job
 
     progress = for_console()
-    verdict = verify_job(load_config(options.config), everything=options.all, progress=progress)
-    if verdict.recomputed:
+    result = verify_job(load_config(options.config), everything=options.all, progress=progress)
+    if result.recomputed:
         progress.say(
-            f"Recomputed {verdict.recomputed} of {verdict.chunks} chunks on the CPU, and "
-            f"{verdict.checked_by_gdal / max(verdict.valid, 1):.0%} of their heights with GDAL too."
+            f"Recomputed {result.recomputed} of {result.chunks} chunks on the CPU, and "
+            f"{result.checked_by_gdal / max(result.valid, 1):.0%} of their heights with GDAL too."
         )
     lines = []
-    for output in verdict.outputs:
+    for output in result.outputs:
         path, faults = output.writer.location, output.faults
         if not faults:
             progress.say(f"{path}: sound; tiles checked: {output.tiles:,}.")

@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 
 from tilepipe.core.methods import Method
-from tilepipe.core.process_setup import exit_with_parent, line_to_parent, tune_interpreter
+from tilepipe.core.process_setup import exit_with_parent, pipe_to_parent, tune_interpreter
 from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.devices.faults import Fault
 from tilepipe.devices.watchdog import HangWatchdog
@@ -26,7 +26,7 @@ _PRELOADED_MODULES = "tilepipe.cluster.tasks", "tilepipe.formats.cog.writer"
 
 def main() -> None:
     tune_interpreter()
-    options, send = json.loads(sys.argv[1]), line_to_parent()
+    options, send = json.loads(sys.argv[1]), pipe_to_parent()
 
     backend_pool = BackendPool(HangWatchdog(lambda call: send(["using", call])))
     backend_pool.watchdog.seconds = options["timeout"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.config.output import STEPS_A_METRE
+from tilepipe.config.output import STEPS_PER_METRE
 from tilepipe.core.grid import Heights
 
 Colours = NDArray[np.uint32]  # [row, column], each 0xRRGGBB
@@ -29,15 +29,15 @@ class Palette:
     @property
     def step(self) -> float:
         """Heights are rounded to multiples of this many metres."""
-        return self._stride / STEPS_A_METRE[self.encoding]
+        return self._stride / STEPS_PER_METRE[self.encoding]
 
     @property
     def _stride(self) -> int:
         """This is how many whole steps of the encoding fit in `precision`, and at least 1."""
-        return max(math.floor((self.precision or 0) * STEPS_A_METRE[self.encoding] + 1e-6), 1)
+        return max(math.floor((self.precision or 0) * STEPS_PER_METRE[self.encoding] + 1e-6), 1)
 
     def colours(self, heights: Heights) -> Colours:
-        per_metre = STEPS_A_METRE[self.encoding]
+        per_metre = STEPS_PER_METRE[self.encoding]
         steps = heights.astype(np.float64)
         steps[np.isnan(heights)] = self.fill
         steps *= per_metre / self._stride
@@ -47,7 +47,9 @@ class Palette:
         return np.clip(steps, 0, _WHITE, out=steps).astype(np.uint32)
 
     def heights(self, colours: Colours) -> Heights:
-        return (colours / STEPS_A_METRE[self.encoding] + _FLOORS[self.encoding]).astype(np.float32)
+        return (colours / STEPS_PER_METRE[self.encoding] + _FLOORS[self.encoding]).astype(
+            np.float32
+        )
 
     def restored(self, stored: Heights, originals: Heights) -> Heights:
         """Return `stored`, with the height from `originals` wherever that encodes to it."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from tilepipe.config import Output
-from tilepipe.config.output import STEPS_A_METRE
+from tilepipe.config.output import STEPS_PER_METRE
 from tilepipe.core import webmap
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError
@@ -40,7 +40,9 @@ class PmtilesFormat(Format):
 
     def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
         """Estimate 1.5 bytes at a step of 1/256 m, and one bit less for each doubling of it."""
-        step = max(output.precision or 1 / STEPS_A_METRE[output.encoding], spec.dtype != "float32")
+        step = max(
+            output.precision or 1 / STEPS_PER_METRE[output.encoding], spec.dtype != "float32"
+        )
         return max(1.5 - math.log2(256 * step) / 8, 0.25)
 
     def stamped_files(self, location: Location, files: Mapping[str, Stat]) -> Iterable[str]:

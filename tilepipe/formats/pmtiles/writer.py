@@ -16,7 +16,7 @@ from isal import isal_zlib
 
 from tilepipe.core import webmap
 from tilepipe.core.grid import Heights, Window, void
-from tilepipe.core.hilbert import Integers, tile_ids, tile_place
+from tilepipe.core.hilbert import Integers, tile_ids, tile_zxy
 from tilepipe.core.threads import in_parallel
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles import archive
@@ -107,7 +107,7 @@ class PmtilesWriter:
 
     def _pyramid_tiles(self, tile_id: int, data: bytes | str) -> list[StoredTile]:
         """Decode a tile of the web map, once for each tile of the pyramid that maps to it."""
-        zoom, world_col, row = tile_place(tile_id)
+        zoom, world_col, row = tile_zxy(tile_id)
         level = self.zoom - zoom
         left, _, right, _ = self.pyramid.tiles(level)
         cols = range(left + (world_col - left) % (1 << zoom), right, 1 << zoom)

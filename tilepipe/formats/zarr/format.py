@@ -49,7 +49,7 @@ class ZarrFormat(Format):
             return None
         import zarr
 
-        with location.explained("read"):
+        with location.wrap_errors("read"):
             try:
                 about = json.loads((location / ROOT).read())["attributes"]
                 height, width = about["spatial:shape"]

@@ -47,7 +47,7 @@ def opened(path: str, drivers: Sequence[str], variable: str = "") -> Iterator[Da
 
 
 @contextmanager
-def explained(raster: object) -> Iterator[None]:
+def wrap_errors(raster: object) -> Iterator[None]:
     """Re-raise GDAL's errors from this block as a `TilepipeError` that names the raster."""
     try:
         yield

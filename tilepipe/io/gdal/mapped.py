@@ -13,7 +13,7 @@ import numpy as np
 import rasterio
 from rasterio.session import DummySession
 
-from tilepipe.core.grid import NOWHERE, Heights, Window
+from tilepipe.core.grid import EMPTY, Heights, Window
 from tilepipe.io.gdal.library import libgdal
 
 _OF_RASTER, _GF_READ = 2, 0  # GDAL_OF_RASTER, GF_Read
@@ -42,7 +42,7 @@ def copy_mapped(path: Path, driver: str, whole: Window, window: Window, out: Hei
         size, address = gdal.CPLVirtualMemGetSize(memory), gdal.CPLVirtualMemGetAddr(memory)
         content = memoryview((c_char * size).from_address(address))
         shape, strides = whole.shape, (y_step.value, x_step.value)
-        out[:] = np.ndarray(shape, np.float32, content, strides=strides)[window.slices(NOWHERE)]
+        out[:] = np.ndarray(shape, np.float32, content, strides=strides)[window.slices(EMPTY)]
     return True
 
 

@@ -23,7 +23,7 @@ class CpuBackend:
     def warp(self, launch: Launch) -> None:
         sampling, source, window, pieces, out = launch
         # Pass plain tuples and numbers, whose types numba infers fastest.
-        common = source, window[:], int(sampling.method), np.float32(sampling.second_chance)
+        common = source, window[:], int(sampling.method), np.float32(sampling.seam_offset)
         for at, block, part in pieces:
             where = block[:], part[:], out
             if isinstance(at, Mesh):

@@ -8,7 +8,7 @@ from tilepipe.kernels.cpu.jit import kernel
 
 
 @kernel
-def fade(
+def feather_weights(
     valid: NDArray[np.bool_], inner: tuple[int, int, int, int], across: float, down: float
 ) -> Heights:
     """Return weights for the box `inner`, rising smoothly from 0 at voids to 1 far from them.

@@ -178,14 +178,14 @@ def _sample_filter(
 
 @inlined
 def _sample(
-    source: Heights, method: int, second_chance: F, x: Place, y: Place, scratch: Singles
+    source: Heights, method: int, seam_offset: F, x: Place, y: Place, scratch: Singles
 ) -> F:
     """Resample one pixel, handling voids and edges. `scratch` is as long as a source row."""
     if method >= AVERAGE:
         return _sample_box(source, method, x, y)
     home = _height_at(source, x[0] + _floor(x[1] + TIE), y[0] + _floor(y[1] + TIE))
     if np.isnan(home):
-        column, row = _floor(x[1] + second_chance), _floor(y[1] + second_chance)
+        column, row = _floor(x[1] + seam_offset), _floor(y[1] + seam_offset)
         home = _height_at(source, x[0] + column, y[0] + row)
     if np.isnan(home):
         return NAN
@@ -275,7 +275,7 @@ def warp_mesh(
     source: Heights,
     window: Box,
     method: int,
-    second_chance: F,
+    seam_offset: F,
     shift: int,
     origins: Ints,
     terms: Singles,
@@ -328,7 +328,7 @@ def warp_mesh(
                 i = skipped + pixel
                 x = (origin[0, i], offset[0, i], width[0, i])
                 y = (origin[1, i], offset[1, i], width[1, i])
-                heights[pixel] = _sample(source, method, second_chance, x, y, scratch)
+                heights[pixel] = _sample(source, method, seam_offset, x, y, scratch)
 
 
 @kernel
@@ -349,7 +349,7 @@ def warp_axes(
     source: Heights,
     window: Box,
     method: int,
-    second_chance: F,
+    seam_offset: F,
     columns: tuple[Ints, Singles, Singles],
     rows: tuple[Ints, Singles, Singles],
     block: Box,
@@ -384,4 +384,4 @@ def warp_axes(
         for i in range(heights.size):
             if np.isnan(heights[i]):
                 x = (x_taps[i, 0] - window[0], x_places[i, 0], x_places[i, 1])
-                heights[i] = _sample(source, method, second_chance, x, y, scratch)
+                heights[i] = _sample(source, method, seam_offset, x, y, scratch)

@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from tilepipe.core.grid import NOWHERE, Heights
+from tilepipe.core.grid import EMPTY, Heights
 from tilepipe.core.methods import MAX_WIDTH, TIE, Method
 from tilepipe.kernels.interface import Axes, Device, Encoded, Launch, Mesh, Piece
 from tilepipe.kernels.levels import Levels
@@ -62,7 +62,7 @@ class OpenClBackend:
         kernels = self.kernels(sampling.method)
         launches = list(_tables(pieces))
         extent = np.array([window.left, window.top, window.width, window.height], np.int32)
-        scalars = extent, np.float32(sampling.second_chance), np.int32(out.shape[1])
+        scalars = extent, np.float32(sampling.seam_offset), np.int32(out.shape[1])
         parts = [piece.part for piece in pieces]
         size = max(part.width for part in parts), max(part.height for part in parts)
         if (whole := reduce(or_, parts)).pixels == sum(part.pixels for part in parts):
@@ -78,7 +78,7 @@ class OpenClBackend:
             for part in parts:
                 queue.download_part(result, out, part)
 
-        if any(out.view(np.uint32)[part.slices(NOWHERE)].max() == POISON for part in parts):
+        if any(out.view(np.uint32)[part.slices(EMPTY)].max() == POISON for part in parts):
             raise DeviceError(f"{self.device.name}: a kernel left pixels unwritten.")
 
 

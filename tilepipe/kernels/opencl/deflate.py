@@ -16,7 +16,7 @@ from tilepipe.kernels.interface import Encoded
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, LockedQueue
 from tilepipe.kernels.pixels import cut_tile, predict_floats
-from tilepipe.kernels.quantize import clear_of, clearance
+from tilepipe.kernels.quantize import avoid_nodata, nodata_band
 
 _TABLE_FIELDS, _STRIP_FIELDS = 2 * 286 + 2, 3  # as in deflate.cl
 _HEADER_BYTES = 256
@@ -159,14 +159,14 @@ def _halve(
 ) -> None:
     corner = -(window.left % 2), -(window.top % 2)
     places = (np.array(each, np.int32) for each in ((*fine, 0), corner, (*coarse, 0)))
-    limits = np.array(clearance(nodata) or (0, 0), np.float32)
+    limits = np.array(nodata_band(nodata) or (0, 0), np.float32)
     queue.launch(kernel, coarse[1:], queue.group_shape(kernel, 32, 4), levels, *places, limits)
 
 
 def _cpu_level(levels: Levels, level: int, part: Window, nodata: float) -> tuple[Heights, Window]:
     """Compute `part` of a level on the CPU, and return its heights and their window."""
     subset = levels.subset(level, part)
-    *_, heights = subset.arrays(partial(clear_of, nodata))
+    *_, heights = subset.arrays(partial(avoid_nodata, nodata))
     return heights, subset.at(level)
 
 

@@ -65,7 +65,7 @@ static float overlap(Place p, int i)
     return fmax(high - low, 1e-9f);
 }
 
-static float sample(Source source, Place x, Place y, float second_chance)
+static float sample(Source source, Place x, Place y, float seam_offset)
 {
     const int2 columns = taps_inside(x, first_under(x), last_under(x), source.width);
     const int2 rows = taps_inside(y, first_under(y), last_under(y), source.height);
@@ -150,11 +150,11 @@ static float home_height(Source source, Place x, Place y, float nudge)
                      y.origin + floor_int(y.offset + nudge));
 }
 
-static float sample(Source source, Place x, Place y, float second_chance)
+static float sample(Source source, Place x, Place y, float seam_offset)
 {
     float home = home_height(source, x, y, TIE);
     if (isnan(home))
-        home = home_height(source, x, y, second_chance);
+        home = home_height(source, x, y, seam_offset);
     if (isnan(home))
         return NAN; /* not the source's NaN, whose bits might equal the host's POISON */
     if (METHOD == NEAREST)
@@ -228,7 +228,7 @@ static __global const float *floats(__global const int *tables, int start)
     return (__global const float *)(tables + start);
 }
 
-__kernel void warp_mesh(__global const float *heights, int4 window, float second_chance, int stride,
+__kernel void warp_mesh(__global const float *heights, int4 window, float seam_offset, int stride,
                         __global const int *tables, __global float *out)
 {
     __global const int *piece = tables + get_global_id(2) * PIECE_FIELDS;
@@ -252,7 +252,7 @@ __kernel void warp_mesh(__global const float *heights, int4 window, float second
                           tx.s0 + tx.s2 * v + across.x * u, width.x);
     const Place y = place(origins[2 * cell + 1] - window.y,
                           ty.s0 + ty.s2 * v + across.y * u, width.y);
-    out[(piece[TOP] + j) * stride + piece[LEFT] + i] = sample(source, x, y, second_chance);
+    out[(piece[TOP] + j) * stride + piece[LEFT] + i] = sample(source, x, y, seam_offset);
 }
 
 /* Sum with precomputed weights, giving NaN if any tap is void. Taps are (first, count). */
@@ -275,7 +275,7 @@ static float convolve(Source source, int2 x_taps, __global const float *x_weight
     return base + sum;
 }
 
-__kernel void warp_axes(__global const float *heights, int4 window, float second_chance, int stride,
+__kernel void warp_axes(__global const float *heights, int4 window, float seam_offset, int stride,
                         __global const int *tables, __global float *out)
 {
     __global const int *piece = tables + get_global_id(2) * PIECE_FIELDS;
@@ -297,7 +297,7 @@ __kernel void warp_axes(__global const float *heights, int4 window, float second
         const float2 across = vload2(column, floats(tables, piece[X_PLACES]));
         const float2 down = vload2(row, floats(tables, piece[Y_PLACES]));
         const Place x = {x_taps.x, across.s0, across.s1}, y = {y_taps.x, down.s0, down.s1};
-        height = sample(source, x, y, second_chance);
+        height = sample(source, x, y, seam_offset);
     }
     out[(piece[TOP] + j) * stride + piece[LEFT] + i] = height;
 }

@@ -15,7 +15,7 @@ from pyproj.exceptions import ProjError
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io.location import Location
-from tilepipe.model.datums import GridFile, Operation, grid_names, keep_copy, transformer
+from tilepipe.model.datums import GridFile, Operation, grid_names, store_grid_copy, transformer
 
 
 class GridSearch:
@@ -52,7 +52,7 @@ class GridSearch:
                 content = location.read()
                 digest = hashlib.sha256(content).hexdigest()[:32]
                 fits_pipeline = re.fullmatch(r"[\w/.-]+", location.url)
-                path = location.url if fits_pipeline else keep_copy(digest, content)
+                path = location.url if fits_pipeline else store_grid_copy(digest, content)
                 self._found[name] = GridFile(name, digest, path)
         return tuple(self._found[name] for name in grid_names(pipeline) if name in self._found)
 

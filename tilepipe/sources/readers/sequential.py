@@ -31,7 +31,7 @@ class SequentialReader(Reader):
         """Replace the file with a plain TIFF of the same stored values."""
         decoded, (height, width) = path.with_name(f"{path.name}.decoded"), raster.grid.window.shape
         with (
-            gdal.explained(raster),
+            gdal.wrap_errors(raster),
             gdal.opened(str(path), [raster.driver]) as dataset,
             rasterio.open(decoded, "w", "GTiff", width, height, 1, dtype="float32") as plain,
         ):

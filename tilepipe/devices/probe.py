@@ -1,4 +1,4 @@
-"""Test and time one device: `python -m tilepipe.devices.trial NUMBER`, or `cpu`.
+"""Test and time one device: `python -m tilepipe.devices.probe NUMBER`, or `cpu`.
 
 It runs in its own process, since a driver may hang or crash. It prints each result at once, as a
 line of JSON, so that a crash loses none of the earlier ones.
@@ -15,7 +15,7 @@ from affine import Affine
 
 from tilepipe.core.grid import Window
 from tilepipe.core.methods import Method
-from tilepipe.core.process_setup import line_to_parent
+from tilepipe.core.process_setup import pipe_to_parent
 from tilepipe.devices.checks import self_test
 from tilepipe.devices.discover import find_devices
 from tilepipe.devices.faults import DeviceFailed
@@ -30,7 +30,7 @@ _SIDE_ON_GPU, _SIDE_ON_CPU = 2048, 512
 
 
 def main() -> None:
-    send = line_to_parent()
+    send = pipe_to_parent()
 
     def report(**facts: object) -> None:
         send(facts)
