@@ -43,7 +43,7 @@ def stand_ins(tmp_path_factory):
     return write_stand_ins(tmp_path_factory.mktemp("stand_ins"))
 
 
-@pytest.fixture(params=["generated", "real"])
+@pytest.fixture(params=["generated", pytest.param("real", marks=pytest.mark.slow)])
 def terrain(request):
     """A test runs on the stand-ins always, and again on the real files where they exist."""
     return request.getfixturevalue("data" if request.param == "real" else "stand_ins")

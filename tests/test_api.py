@@ -54,6 +54,7 @@ def test_run_takes_a_dict_a_path_or_the_typed_object_inside_an_event_loop(tmp_pa
         tilepipe.run(config)
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(tmp_path, config):
     config["run"]["workers"] = 2
     script = f"import tilepipe\nprint(tilepipe.run({json.dumps(config)})['chunks']['computed'])"

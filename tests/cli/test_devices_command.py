@@ -21,6 +21,7 @@ def with_driver(folder, *calls):
     return str(folder)
 
 
+@pytest.mark.slow
 def test_each_device_is_tested_and_timed(tmp_path, opencl):
     path = os.pathsep.join([with_driver(tmp_path), str(Path(__file__).parents[2])])
     ended = command("devices", "--json", env=os.environ | {"PYTHONPATH": path})

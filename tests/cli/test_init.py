@@ -25,6 +25,7 @@ def started(folder, *places, crs=None, source_crs=None):
     return folder / "config.yaml"
 
 
+@pytest.mark.slow
 def test_its_config_is_a_job_that_fits_its_schema_and_is_never_replaced(tmp_path):
     write_raster(tmp_path / "in/a.bil", hills(50, 50), driver="EHdr")
     files = sorted(path.relative_to(tmp_path) for path in tmp_path.glob("in/*"))

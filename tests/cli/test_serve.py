@@ -43,6 +43,7 @@ def page():
         yield page
 
 
+@pytest.mark.slow
 def test_a_browser_shows_the_pyrenees_with_the_right_summit(tmp_path, data, page):
     credit = "SRTM <b>&</b> NASA"
     output = {"path": "terrain.pmtiles", "attribution": credit}

@@ -57,6 +57,7 @@ def near_an_edge(voids):
     return around.any(axis=(2, 3)) != around.all(axis=(2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "sources"),
     [
@@ -120,6 +121,7 @@ def test_the_same_flags_give_gdalwarps_file(folder, flags, sources):
     oracle.assert_within_tolerance(heights, truth, relief, method, where)
 
 
+@pytest.mark.slow
 def test_the_line_that_the_project_grew_from(folder):
     write_tile(folder / "n43w125.zip", north=43, west=-125, per_degree=300)
     source = "/vsizip/n43w125.zip/n43w125/floatn43w125_13.flt"
@@ -146,6 +148,7 @@ def test_the_line_that_the_project_grew_from(folder):
     assert (folder / "again.tif").read_bytes() == (folder / "out.tif").read_bytes()
 
 
+@pytest.mark.slow
 def test_vsis3_paths(folder, bucket, monkeypatch):
     bucket.put("a.tif", folder / "a.tif")
     monkeypatch.setenv("AWS_ENDPOINT_URL", bucket.options["endpoint_url"])
@@ -246,6 +249,7 @@ def test_like_copies_a_grid(folder):
     assert ours == model
 
 
+@pytest.mark.slow
 def test_a_cutline_is_the_same_in_any_chunks_and_skips_those_outside(folder):
     target = {"resolution": 9, "cutline": folder / "cut.json"}
     whole, _ = warp(job(folder / "bare.tif", **target))

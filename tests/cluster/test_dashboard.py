@@ -83,6 +83,7 @@ def plain():
         worker.wait(60)
 
 
+@pytest.mark.slow
 def test_a_browser_sees_the_page_change_during_a_run(tmp_path, source, plain):
     (settings, url), requests, errors, seen = plain, [], [], []
 
@@ -154,6 +155,7 @@ def test_a_job_whose_client_is_killed_does_not_seem_to_go_on(tmp_path, source, p
     assert not jobs(url)[0]["chunks"]["running"]
 
 
+@pytest.mark.slow
 def test_a_local_cluster_shows_why_a_device_was_quarantined(tmp_path, source, opencl, monkeypatch):
     calls = ("one_device",), ("passes_for_a_gpu",), ("goes_wrong_after", -1)
     monkeypatch.syspath_prepend(bad_driver.for_workers(tmp_path, *calls))

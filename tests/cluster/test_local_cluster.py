@@ -34,6 +34,7 @@ def source(tmp_path):
     return write_raster(tmp_path / "hills.tif", hills(700, 600))
 
 
+@pytest.mark.slow
 def test_two_srtm_zips_become_one_dem_with_no_seam(terrain, tmp_path):
     run(tmp_path, job(terrain / "srtm/*.zip", ["dem.tif", "dem.zarr"], **SRTM))
 
@@ -45,6 +46,7 @@ def test_two_srtm_zips_become_one_dem_with_no_seam(terrain, tmp_path):
     assert_same_bits(open_zarr(tmp_path / "dem.zarr").values, read_tiff(tmp_path / "dem.tif"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("device", "crs"), [("cpu", 3857), ("opencl", 32631)])
 def test_chunk_size_and_workers_change_no_bit(terrain, tmp_path, request, device, crs):
     if device == "opencl":
@@ -73,6 +75,7 @@ def test_the_command_tells_what_it_does(tmp_path, source):
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["dem.tif"]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar(tmp_path, source):
     ours, theirs = pty.openpty()
     words = [*TILEPIPE, "run", write_config(tmp_path, job(source))]
@@ -83,6 +86,7 @@ def test_a_terminal_gets_a_bar(tmp_path, source):
     assert "━━━" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("device", "code"), [("auto", 0), ("gpu", 2), ("opencl", 2)])
 def test_a_machine_with_no_opencl_platform(tmp_path, source, device, code):
     (tmp_path / "none").mkdir()
@@ -98,6 +102,7 @@ def test_a_machine_with_no_opencl_platform(tmp_path, source, device, code):
         assert "on CPU" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_scheduler_that_the_config_names(tmp_path, source):
     port = free_port()
     address = f"tcp://127.0.0.1:{port}"
@@ -129,6 +134,7 @@ def test_a_finished_job_is_left_alone(tmp_path, source):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == stamps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.tif", "out.zarr"])
 def test_another_jobs_output_needs_overwrite(tmp_path, source, name):
     def width():
@@ -148,6 +154,7 @@ def test_another_jobs_output_needs_overwrite(tmp_path, source, name):
     assert not (tmp_path / name / "1").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_keeps_edits(tmp_path):
     assert command("demo", tmp_path).returncode == 0
     heights = read_tiff(tmp_path / "out/dem.tif")

@@ -95,6 +95,7 @@ def scripted(folder, config, **script):
     return run(folder, config, progress=Script(**script))
 
 
+@pytest.mark.slow
 def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch):
     monkeypatch.setattr(executor, "_WARN_AFTER_SECONDS", 0)
     cluster.wait_for(0)
@@ -134,6 +135,7 @@ def test_tasks_that_run_twice_change_nothing(tmp_path, source, monkeypatch):
     assert (tmp_path / "twice.tif").read_bytes() == (tmp_path / "once.tif").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_killed_client_leaves_no_scratch_and_any_client_can_resume(tmp_path, source, cluster):
     def scratch():
         return list((tmp_path / "worker").glob("tilepipe-scratch-*/*"))
@@ -151,6 +153,7 @@ def test_a_killed_client_leaves_no_scratch_and_any_client_can_resume(tmp_path, s
         assert cluster.client.status == "running"
 
 
+@pytest.mark.slow
 def test_a_worker_that_falls_short_is_named(tmp_path, source, cluster, bucket):
     bucket.put("hills.zip", source)
     cluster.wait_for(0)
@@ -176,6 +179,7 @@ def test_a_worker_that_falls_short_is_named(tmp_path, source, cluster, bucket):
         assert "it has tilepipe 0.0.1" in refusal(job(source, run=cluster.run))
 
 
+@pytest.mark.slow
 def test_the_scheduler_remembers_a_device_that_hung_a_plain_dask_worker(
     tmp_path, source, cluster, opencl
 ):
@@ -196,6 +200,7 @@ def test_the_scheduler_remembers_a_device_that_hung_a_plain_dask_worker(
         cluster.client.set_metadata(["tilepipe-quarantine"], {})
 
 
+@pytest.mark.slow
 def test_each_device_gets_a_worker_and_a_cpu_worker_shares_the_job(
     tmp_path, source, cluster, backend_pool, opencl
 ):

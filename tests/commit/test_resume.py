@@ -45,6 +45,7 @@ def run_short_of_publishing(folder, config):
         run(folder, config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["disk", "s3"])
 @pytest.mark.parametrize("kind", ["cog", "zarr"])
 def test_killed_runs_end_in_the_same_bytes(tmp_path, request, kind, place):
@@ -54,6 +55,7 @@ def test_killed_runs_end_in_the_same_bytes(tmp_path, request, kind, place):
     assert ordeal.kills.total()
 
 
+@pytest.mark.slow
 def test_replacing_a_source_redoes_only_its_chunks(tmp_path):
     sources = write_strip(tmp_path / "in", 3)
     run_short_of_publishing(tmp_path, strip_job(sources, ["a.tif", "a.zarr"]))
@@ -90,6 +92,7 @@ def test_an_s3_source_that_changes_in_mid_run_stops_the_job(tmp_path, bucket, so
     assert run(tmp_path, config)["chunks"]["resumed"] == 0
 
 
+@pytest.mark.slow
 def test_one_command_redoes_all_damaged_work(tmp_path):
     sources = write_strip(tmp_path / "in", 3)
     run(tmp_path, strip_job(sources, "calm.tif"))
@@ -102,6 +105,7 @@ def test_one_command_redoes_all_damaged_work(tmp_path):
     assert (tmp_path / "a.tif").read_bytes() == (tmp_path / "calm.tif").read_bytes()
 
 
+@pytest.mark.slow
 def test_one_command_redoes_all_damaged_work_on_s3(tmp_path, sources, bucket, monkeypatch):
     # A large job too finds one damaged blob long before it has asked for the others.
     monkeypatch.setattr(S3Store, "parallel_reads", 1)
@@ -169,6 +173,7 @@ def test_a_file_that_appears_in_mid_run_is_kept(tmp_path, sources):
     assert run(tmp_path, strip_job(sources, "a.tif"), overwrite=True)["chunks"]["computed"] == 0
 
 
+@pytest.mark.slow
 def test_an_unfinished_upload_deletes_only_its_own(tmp_path, bucket, s3_endpoint, sources):
     bucket.fs.call_s3("put_object", Bucket=bucket.name, Key="a.zarr/")  # a console's "new folder"
     with faulty(s3_endpoint, lambda _, path: path.endswith("/0/zarr.json") and 403) as options:
@@ -206,6 +211,7 @@ def test_on_a_disk_a_second_run_is_turned_away(tmp_path, sources):
     assert read_tiff(tmp_path / "a.tif").shape == (800, 1024)
 
 
+@pytest.mark.slow
 def test_on_s3_an_older_runs_late_shard_cannot_spoil_the_newer(
     tmp_path, bucket, s3_endpoint, sources
 ):

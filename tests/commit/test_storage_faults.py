@@ -18,6 +18,7 @@ from tilepipe.io.location import Location
 CONTENT = bytes(range(256)) * 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [500, 503, "stall", "stall in body", "cut", "no reply"])
 def test_a_passing_fault_is_retried(bucket, s3_endpoint, fault):
     tries = Counter()
@@ -34,6 +35,7 @@ def test_a_passing_fault_is_retried(bucket, s3_endpoint, fault):
     assert tries["GET"] > 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "most"), [(500, 2), (503, 2), ("stall", 2), ("cut", 5)])
 def test_a_lasting_fault_ends_with_its_cause(bucket, s3_endpoint, fault, most):
     bucket.put("a", CONTENT)
@@ -46,6 +48,7 @@ def test_a_lasting_fault_ends_with_its_cause(bucket, s3_endpoint, fault, most):
     assert 1 < len(tries) <= most, "retries must not multiply"
 
 
+@pytest.mark.slow
 def test_a_job_comes_through_faults_of_every_kind(tmp_path, bucket, s3_endpoint, monkeypatch):
     monkeypatch.setattr(s3, "_PART_SIZE", 5 << 20)
     write_strip(tmp_path / "in", 2)
@@ -79,6 +82,7 @@ def test_a_job_comes_through_faults_of_every_kind(tmp_path, bucket, s3_endpoint,
     assert not store.uploads()
 
 
+@pytest.mark.slow
 def test_a_lasting_fault_keeps_the_work_and_no_upload(tmp_path, bucket, s3_endpoint, monkeypatch):
     monkeypatch.setattr(s3, "_PART_SIZE", 5 << 20)
     sources, store = write_strip(tmp_path / "in", 2), S3(bucket)

@@ -93,6 +93,7 @@ def under_oclgrind(tmp_path, *words):
     return log.read_text()
 
 
+@pytest.mark.slow
 def test_oclgrind_finds_no_stray_access_and_no_race(tmp_path):
     assert under_oclgrind(tmp_path) == ""
 

@@ -130,6 +130,7 @@ def assert_as_on_the_cpu(tmp_path, source):
         assert_same_bits(read_tiff(tmp_path / "out.tif", level), clean)
 
 
+@pytest.mark.slow
 def test_the_chunks_of_a_device_that_lies_are_redone(tmp_path, source, driver):
     driver(("goes_wrong_after", 4))
     report = run(tmp_path, job(source, ["out.tif", "out.zarr"], OPENCL))
@@ -142,6 +143,7 @@ def test_the_chunks_of_a_device_that_lies_are_redone(tmp_path, source, driver):
     assert_same_bits(open_zarr(tmp_path / "out.zarr").values, read_tiff(tmp_path / "out.tif"))
 
 
+@pytest.mark.slow
 def test_with_no_gpu_left_the_job_fails_and_only_a_liars_work_is_lost(tmp_path, source, opencl):
     def attempt(*calls):
         folder = bad_driver.for_workers(tmp_path, ("one_device",), ("passes_for_a_gpu",), *calls)
@@ -165,6 +167,7 @@ def test_with_no_gpu_left_the_job_fails_and_only_a_liars_work_is_lost(tmp_path, 
     assert_as_on_the_cpu(tmp_path, source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "how", "reason"),
     [
@@ -181,6 +184,7 @@ def test_the_cpu_takes_over_from_a_driver_that_stops(tmp_path, source, driver, c
     assert report["devices"] == [{"name": "CPU", "kind": "cpu", "chunks": 6}]
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_the_lock_does_not_block_the_next(
     tmp_path, source, driver, backend_pool
 ):

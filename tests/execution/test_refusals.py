@@ -76,6 +76,7 @@ def test_a_refusal_exits_with_2_and_no_traceback(folder):
     assert done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_failure_on_the_way_exits_with_1_and_leaves_no_output(folder):
     damaged = bytearray((folder / "whole.zip").read_bytes())
     damaged[len(damaged) * 3 // 4] ^= 1

@@ -30,6 +30,7 @@ def test_it_reads_an_overview(outputs, name):
     assert_same_bits(seen.heights, read_tiff(outputs / "dem.tif", level=1))
 
 
+@pytest.mark.slow
 def test_s3_gives_the_picture_that_the_disk_does(tmp_path, outputs, bucket):
     for file in filter(lambda path: path.is_file(), outputs.rglob("*")):
         bucket.put(str(file.relative_to(outputs)), file)

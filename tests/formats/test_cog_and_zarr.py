@@ -159,6 +159,7 @@ def test_a_file_past_the_classic_limit_is_a_bigtiff(tmp_path, monkeypatch):
         assert_same_bits(read_tiff(tmp_path / name), heights)
 
 
+@pytest.mark.slow
 def test_s3_to_s3_gives_the_same_files_as_a_disk(tmp_path, bucket, monkeypatch):
     monkeypatch.setattr(s3, "_PART_SIZE", 5 << 20)
     heights, local = hills(1100, 2400), tmp_path / "local"

@@ -23,6 +23,7 @@ def source(tmp_path):
     return write_raster(tmp_path / "in.tif", heights, north_up(-0.23, 43.1, 1 / 1200))
 
 
+@pytest.mark.slow
 def test_every_encoding_holds_the_cog_and_its_averages(tmp_path, source):
     outputs = [
         "dem.tif",
@@ -106,6 +107,7 @@ class Interrupter(Progress):
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_a_job_resumed_on_s3_gives_the_same_bytes_as_one_run_on_disk(tmp_path, source, bucket):
     run(tmp_path, job(source, "out.pmtiles", zoom=11))
     config = job(source, bucket.entry("out.pmtiles"), SMALL_CHUNKS, zoom=11)

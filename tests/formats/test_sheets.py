@@ -42,6 +42,7 @@ def test_sheets_hold_the_pixels_of_one_file(tmp_path, sources, dtype):
     assert run(tmp_path, config)["chunks"]["computed"] == 0
 
 
+@pytest.mark.slow
 def test_s3_gets_the_same_sheets(tmp_path, sources, bucket):
     run(tmp_path, job(sources, [SHEETS, bucket.entry("dem.tif", sheet_size=1024)], crs=32632))
     assert visible(S3(bucket)) == visible(Disk(tmp_path / "out"))

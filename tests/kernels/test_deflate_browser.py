@@ -56,6 +56,7 @@ def deflater(opencl):
     return Deflater(Context(opencl.handle, nullcontext))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TILES)
 def test_a_browser_inflates_a_tile_to_the_predicted_bytes(deflater, inflate, kind):
     heights = TILES[kind](np.random.default_rng(0))

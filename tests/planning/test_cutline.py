@@ -107,6 +107,7 @@ def test_a_plain_table_and_a_missing_file_are_refused(tmp_path):
         rings(tmp_path / "missing.shp")
 
 
+@pytest.mark.slow
 def test_only_planning_a_cutline_imports_pyogrio(tmp_path):
     def imports(code):
         code = f"import sys, pickle; from tests.support.jobs import *; {code}"

@@ -40,6 +40,7 @@ def source(path, **keys):
     return {"path": path, "units": "m"} | keys
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("transform", "target"),
     [
@@ -208,6 +209,7 @@ def test_outputs_record_what_their_heights_mean(tmp_path, target, crs, units, he
         assert (operation["grids"], operation["accuracy"]) == ([EGM96], 1)
 
 
+@pytest.mark.slow
 def test_grids_reach_a_worker_that_cannot_see_them(tmp_path, monkeypatch):
     geoid = write_geoid(tmp_path / EGM96, slope)
     dem = source(write_flat(tmp_path / "a.tif", 0), vertical_crs=5773)

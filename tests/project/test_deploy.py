@@ -48,6 +48,7 @@ def test_the_boot_scripts_are_sound_shell():
         subprocess.run([TOOLS / "shellcheck", "-"], input=script, text=True, check=True)
 
 
+@pytest.mark.slow
 def test_the_images_install_steps_give_its_entry_point(tmp_path):
     """Dependencies are borrowed from this environment, and Debian's packages left out."""
     steps = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "").splitlines()
@@ -67,6 +68,7 @@ def test_the_images_install_steps_give_its_entry_point(tmp_path):
     assert b"scheduler" in subprocess.check_output([site / "bin/tilepipe", "-h"], env=environment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", [compose, kubernetes, aws])
 def test_the_command_lines_make_a_cluster_that_does_the_job(
     platform, tmp_path, s3_endpoint, monkeypatch

@@ -170,6 +170,7 @@ def test_the_web_terrain_job(folder):
     assert (0, 0, 0) in tile_bytes(folder / "out/terrain.pmtiles")
 
 
+@pytest.mark.slow
 def test_the_commands_around_a_run_and_then_python(folder, monkeypatch):
     follow("commands.md", but=["devices"])  # which takes seconds to time each one
     assert {"plan.png", "relief.png"} <= {path.name for path in folder.iterdir()}

@@ -68,6 +68,7 @@ def test_copernicus(tmp_path, bucket):
     assert land == pytest.approx([40] * len(land))
 
 
+@pytest.mark.slow
 def test_lidar_over_national_dem(tmp_path):
     (downloads := tmp_path / "downloads/lidar").mkdir(parents=True)
     lidar, place = {}, north_up(216_000, 772_000, 10)

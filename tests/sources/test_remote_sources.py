@@ -36,6 +36,7 @@ def through(proxy, bucket, key, /, **options):
     return {"path": f"{bucket.url}/{key}", "storage_options": {"endpoint_url": proxy.url} | options}
 
 
+@pytest.mark.slow
 def test_planning_reads_headers_and_a_run_reads_each_archive_once(tmp_path, bucket, s3_endpoint):
     for number in range(6):
         files = write_as(tmp_path / f"{number}.flt", LARGE, cell(700 * number))
@@ -145,6 +146,7 @@ def test_sources_listed_one_by_one_are_searched_side_by_side(tmp_path):
     assert [text.partition("/more.laz is not used")[0] for text in warnings] == urls
 
 
+@pytest.mark.slow
 def test_https_is_read_only_from_a_trusted_server(tmp_path, monkeypatch):
     write_zip(tmp_path / "a.zip", write_as(tmp_path / "a.flt", GROUND))
     with site(tmp_path) as server:
@@ -179,6 +181,7 @@ def test_a_signed_link_on_the_web(tmp_path, name, ranges):
     assert "sig=" not in f"{loaded.rasters[0]} {loaded.rasters[0]!r}"
 
 
+@pytest.mark.slow
 def test_a_failure_on_the_web_gives_its_true_cause_and_no_signature(tmp_path):
     write_as(tmp_path / "nowhere.tif", GROUND, crs=None)
     query = "sig=" + "secret"

@@ -70,6 +70,7 @@ def test_right_outputs_pass(tmp_path, source, target, by_gdal):
     )
 
 
+@pytest.mark.slow
 def test_web_tiles_and_s3_pass(tmp_path, source, bucket):
     outputs = [
         {"path": "dem.pmtiles", "min_zoom": 7},
@@ -98,6 +99,7 @@ def test_a_flipped_bit_is_found_anywhere(folder, source, name):
     assert faults(folder, config) == []
 
 
+@pytest.mark.slow
 def test_the_command_names_the_bad_chunks(folder, source):
     def command():
         (log := folder / "log").unlink(missing_ok=True)
