@@ -85,3 +85,13 @@ def test_a_file_that_tilepipe_did_not_write_is_refused(folder, finished, name):
     with pytest.raises(Refused, match=f"would replace the source .*{name}"):
         run(folder, job(".", OUTPUTS), overwrite=True)
     assert (folder / name).read_bytes() == before
+
+
+def test_a_dangling_link_does_not_make_a_folder_a_store(tmp_path):
+    source = write_raster(tmp_path / "in.tif", hills(9, 9))
+    (folder := tmp_path / "mine.zarr").mkdir()
+    (folder / "thesis.txt").write_text("years of work")
+    (folder / ".zgroup").symlink_to("not fetched")
+    with pytest.raises(Refused, match="not even --overwrite"):
+        run(tmp_path, job(source, folder), overwrite=True)
+    assert (folder / "thesis.txt").exists()

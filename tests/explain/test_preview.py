@@ -6,6 +6,7 @@ from PIL import Image
 
 from tests.support.jobs import command, job, run
 from tests.support.rasters import assert_same_bits, hills, north_up, read_tiff, write_raster
+from tests.support.web import s3_proxy
 from tilepipe.cli.commands.preview import preview
 from tilepipe.errors import Refused
 from tilepipe.explain.relief import read_thumbnail
@@ -85,3 +86,10 @@ def test_mistakes_are_refused(tmp_path, output, picture, message):
     with pytest.raises(Refused, match=message):
         preview(str(tmp_path / output), tmp_path / picture)
     assert (tmp_path / "sound.tif").read_bytes() == before
+
+
+def test_a_cog_is_drawn_from_a_bucket_that_denies_what_it_lacks(tmp_path, bucket, s3_endpoint):
+    bucket.put("a.tif", write_raster(tmp_path / "a.tif", hills(40, 50)))
+    with s3_proxy(s3_endpoint, lambda request: not request.path.endswith("/a.tif")) as proxy:
+        file = Location.of(f"{bucket.url}/a.tif", {"endpoint_url": proxy.url})
+        assert_same_bits(read_thumbnail(file, 100).heights, hills(40, 50))

@@ -74,11 +74,18 @@ def test_a_signed_address_is_read_and_never_shown(tmp_path):
     assert "hush" not in f"{file} {file!r}"
 
 
-def test_a_listing_follows_links_but_not_round_a_loop(tmp_path):
+def test_a_search_for_sources_follows_links_and_a_plain_listing_does_not(tmp_path):
     put(folder := Location(str(tmp_path)), "in/a", "in/.hidden/b", "elsewhere/c")
     (tmp_path / "in/link").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "in/loop").symlink_to(tmp_path / "in")
-    assert list((folder / "in").files()) == ["a", "link/c"]
+    assert list((folder / "in").contents("", True, {}).files) == ["a", "link/c"]
+    assert list((folder / "in").files()) == [".hidden/b", "a"]
+
+
+def test_a_prefix_matches_whatever_letter_it_ends_in(tmp_path):
+    names = ["ΠΑΤΡΑΣ.tif", "ΠΑΤΡΑΣ_2.tif"]  # lower-cased, a last sigma is another letter
+    put(folder := Location(str(tmp_path)), *names)
+    assert list(folder.contents("ΠΑΤΡΑΣ", False, {}).files) == names
 
 
 @pytest.mark.parametrize(("time", "spelled"), [(1.5e9, "1500000000.0"), (0, "None")])

@@ -120,3 +120,12 @@ def test_only_planning_a_cutline_imports_pyogrio(tmp_path):
     assert imports(f"open({saved!r}, 'wb').write(pickle.dumps(plan({cut}).warp_spec))")
     load = f"spec = pickle.load(open({saved!r}, 'rb'))"
     assert not imports(f"{load}; spec.cutline.outside(spec.spec.grid.window)")
+
+
+def test_a_layers_name_need_not_be_utf_8(tmp_path):
+    ring = [[8, 47], [9, 47], [9, 48], [8, 47]]
+    feature = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}}
+    layer = {"type": "FeatureCollection", "name": "Zürich", "features": [feature]}
+    (path := tmp_path / "a.json").write_text(json.dumps(layer, ensure_ascii=False), "latin-1")
+    [polygon] = read_cutline(str(path), CRS(4326).to_wkt(), "")
+    assert polygon.rings[0].tolist() == ring

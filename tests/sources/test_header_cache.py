@@ -69,3 +69,10 @@ def test_the_oldest_entries_make_room(tmp_path, monkeypatch):
         os.utime(made[-1], (number, number))
         monkeypatch.setattr(header_cache, "MAX_BYTES", 2.5 * made[-1].stat().st_size)
     assert entries() == sorted(made[2:])
+
+
+def test_a_user_with_no_home_goes_without(server, monkeypatch):
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: {}[uid])
+    assert requests_to_find(server) == requests_to_find(server)

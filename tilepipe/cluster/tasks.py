@@ -95,9 +95,9 @@ def sample_sources(chunks: Sequence[Chunk]) -> tuple[File, ...]:
 def check_paths(sources: Sequence[File], outputs: Sequence[Location]) -> None:
     """Raise unless this worker sees the client's source files, and can write to its staging."""
     for source in sources:
-        if not (found := source.location.stat()):
+        if not source.location.stat():
             raise TilepipeError(f"{source}: this source is not there. {_REMEDY}")
-        if found.version != source.version:
+        if source.location.store.has_changed(source.location.address, source.stat):
             raise TilepipeError(
                 f"{source}: this source is a copy of the client's, or has changed. {_REMEDY}"
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from tilepipe.commit.staging import Staging
 from tilepipe.errors import Refused
 from tilepipe.formats.registry import all_formats
+from tilepipe.io.local import DANGLING_LINK
 from tilepipe.io.location import Location
 
 _PUBLISHING = "publishing"  # a file in staging, which lists output files that a run may delete
@@ -32,10 +33,10 @@ def refuse_if_taken(output: Location, overwrite: bool) -> set[str]:
     is_file = output.stat() is not None
     # A folder on disk can be empty. On S3 it cannot, but one name can be a file and a folder.
     on_disk = output.is_local
-    names = set(output.files(recursive=not on_disk))
+    names = set(files := output.files(recursive=not on_disk))
     is_folder = not is_file and os.path.lexists(output.path) if on_disk else bool(names)
     is_output = any(each.is_output_folder(names) for each in all_formats().values())
-    if is_folder and not is_output:
+    if is_folder and (not is_output or DANGLING_LINK in files.values()):
         unexpected = sorted(names - being_published(output))
         if unexpected or on_disk:
             holding = f", holding {unexpected[0]}," if unexpected else ""

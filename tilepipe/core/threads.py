@@ -19,8 +19,9 @@ def in_parallel(
 
     By default there is a thread for each core, up to `_MAX_THREADS`.
     """
-    cores = min(usable_cores(), _MAX_THREADS)
-    threads, max_ahead = threads or cores, 2 * threads or cores
+    max_ahead = 2 * threads
+    if not threads:  # with so many, the results that wait are kept few
+        threads = max_ahead = min(usable_cores(), _MAX_THREADS)
     if threads == 1:
         yield from map(function, items)
         return

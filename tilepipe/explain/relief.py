@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tilepipe.commit.staging import Staging
+from tilepipe.config.formats import FORMATS
 from tilepipe.core.grid import Floats, Grid, Heights
 from tilepipe.errors import TilepipeError
 from tilepipe.explain.figure import INK, SWATCH_PX, Figure, fitted
@@ -26,9 +27,13 @@ _STEEP = 0.8  # slopes are scaled so that their 95th percentile is this
 
 
 def read_thumbnail(output: Location, side: int) -> Thumbnail:
-    """Read an output with at least `side` pixels along its longer side, if it has so many."""
-    for format_ in reversed(all_formats().values()):  # COG is last, since it takes any file
-        if thumbnail := format_.thumbnail(output, side):
+    """Read an output with at least `side` pixels along its longer side, if it has so many.
+
+    The format that its suffix names is asked first, and then the others.
+    """
+    lower = output.name.lower()
+    for name in sorted(FORMATS, key=lambda name: not lower.endswith(FORMATS[name].suffixes)):
+        if thumbnail := all_formats()[name].thumbnail(output, side):
             return thumbnail
     if Staging.beside(output).exists():
         raise TilepipeError(f"{output}: it is unfinished. Run its job to the end first.")

@@ -7,6 +7,7 @@ import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from stat import S_ISREG
 from typing import TypeVar
@@ -42,18 +43,18 @@ class LocalStore(WritableStore):
         scans: FolderScans,
         ancestors: tuple[str, ...] = (),
     ) -> Contents:
-        """List a folder, following links and matching `prefix` case-insensitively.
+        """List a folder of sources, following links and matching `prefix` case-insensitively.
 
         A recursive listing skips hidden folders and link loops.
         """
         if url not in scans:
-            scans[url] = sorted(os.scandir(url) if self.is_folder(url) else (), key=_lower_name)
+            scans[url] = sorted(os.scandir(url) if self.is_folder(url) else (), key=_folded_name)
         files, folders = {}, []
-        for child in starting_with(scans[url], prefix, _lower_name):
+        for child in starting_with(scans[url], prefix, _folded_name):
             if child.is_dir():
                 folders.append(child.name)
-            elif (stat := self.stat(child.path)) or child.is_symlink():
-                files[child.name] = stat or DANGLING_LINK
+            elif stat := self._listed(child.path):
+                files[child.name] = stat
         if not recursive:
             return Contents(files, folders)
         ancestors = (*ancestors, self.resolve(url))
@@ -63,6 +64,15 @@ class LocalStore(WritableStore):
                 below = self.contents(folder, "", recursive, scans, ancestors).files
                 files |= {f"{name}/{path}": stat for path, stat in below.items()}
         return Contents(files, [])
+
+    def files(self, url: str, recursive: bool) -> dict[str, Stat]:
+        """Unlike `contents`, this enters no link, and passes over a folder that it may not read."""
+        folders = islice(os.walk(url), None if recursive else 1)
+        paths = (f"{folder}/{name}" for folder, _, names in folders for name in names)
+        return {os.path.relpath(path, url): stat for path in paths if (stat := self._listed(path))}
+
+    def _listed(self, path: str) -> Stat | None:
+        return self.stat(path) or (DANGLING_LINK if Path(path).is_symlink() else None)
 
     def is_folder(self, url: str) -> bool:
         return Path(url).is_dir()
@@ -109,9 +119,9 @@ class LocalStore(WritableStore):
 
 def starting_with(ordered: list[_T], prefix: str, key: Callable[[_T], str]) -> list[_T]:
     """Return the items that start with `prefix`, ignoring case, from a list sorted by `key`."""
-    first = bisect_left(ordered, prefix.lower(), key=key)
-    return ordered[first : bisect_left(ordered, prefix.lower() + "\U0010ffff", key=key)]
+    first = bisect_left(ordered, prefix.casefold(), key=key)
+    return ordered[first : bisect_left(ordered, prefix.casefold() + "\U0010ffff", key=key)]
 
 
-def _lower_name(child: os.DirEntry[str]) -> str:
-    return child.name.lower()
+def _folded_name(child: os.DirEntry[str]) -> str:
+    return child.name.casefold()

@@ -85,7 +85,7 @@ class Location:
 
     @property
     def path(self) -> Path:
-        """Return this location as a `Path`, which is meaningful only if it is local."""
+        """Return the path on disk. For a URL, this is a path at which nothing exists."""
         return Path(self.url)
 
     @property
@@ -118,7 +118,7 @@ class Location:
     def files(self, *, recursive: bool = True) -> dict[str, Stat]:
         """Return this folder's files, sorted by relative path. A missing folder has none."""
         with self.wrap_errors("list") as store, suppress(FileNotFoundError):
-            return dict(sorted(store.contents(self.address, "", recursive, {}).files.items()))
+            return dict(sorted(store.files(self.address, recursive).items()))
         return {}
 
     def read(self, start: int = 0, end: int | None = None, version: str = "") -> bytes:

@@ -110,7 +110,7 @@ class S3Store(WritableStore):
                 raise PermissionError(failures[0]["Message"])
 
     def remove_folder(self, url: str) -> None:
-        self.remove_files(f"{url}/{name}" for name in self.contents(url, "", True, {}).files)
+        self.remove_files(f"{url}/{name}" for name in self.files(url, recursive=True))
 
     def can_hold(self, url: str, size: int) -> bool:
         return size <= _MAX_OBJECT_BYTES

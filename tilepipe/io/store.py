@@ -44,6 +44,10 @@ class Store(Protocol):
     def contents(self, url: str, prefix: str, recursive: bool, scans: FolderScans) -> Contents:
         """List the names in a folder that begin with `prefix`. A recursive list has files only."""
 
+    def files(self, url: str, recursive: bool) -> dict[str, Stat]:
+        """Return every file in a folder, hidden or not, by its path below the folder."""
+        return self.contents(url, "", recursive, {}).files
+
     def is_folder(self, url: str) -> bool:
         return any(self.contents(url, "", False, {}))
 

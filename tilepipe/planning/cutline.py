@@ -69,25 +69,27 @@ def _join_across_antimeridian(rings: list[Floats], period: float, path: str) -> 
 
 def _features(path: str) -> tuple[str, list[dict[str, Any]]]:
     """Return the CRS of the file's first layer, and its geometries as GeoJSON."""
-    from pyogrio import errors, raw, read_info, util
+    from pyogrio import raw, read_info, util
 
     name = f"/vsizip/{path}" if path.lower().endswith(".zip") else path
     if util.vsi_path(name) != name:  # pyogrio would take a "!" or a ";" in it for syntax
         name = f"/vsisubfile/0,{name}"
     try:
-        info = read_info(name, layer=0, encoding="latin1")
-        _, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
-    except (errors.DataSourceError, errors.DataLayerError):
+        meta, _, wkb, _ = raw.read(name, layer=0, columns=[], encoding="latin1", force_2d=True)
+    except (RuntimeError, UnicodeError, UnboundLocalError):  # the last is from a Latin-1 .prj
         raise _error(path, "it does not open", "Use GeoJSON, a shapefile or a GeoPackage") from None
-    with suppress(RuntimeError, UnicodeError):  # the read above silently linearizes curves
+    crs = meta["crs"]
+    with suppress(RuntimeError, UnicodeError):  # that read drops datum shifts, and flattens curves
+        info = read_info(name, layer=0, encoding="latin1")
+        crs = ("Shape" in info["driver"] and _prj_with_shift(path, info["layer_name"])) or crs
         sql = f"SELECT OGR_GEOMETRY FROM {json.dumps(info['layer_name'], ensure_ascii=False)}"
         if _CURVES.intersection(raw.read(name, sql=sql, sql_dialect="OGRSQL")[3][0]):
             return "", [{"type": "curve"}]
     # Fingerprints depend on GDAL's rounding to 15 decimals, and on the CRS being in WKT1.
+    # That is why the WKB goes through GeoJSON, and not through shapely.
     text, wkb = BytesIO(), np.array([] if wkb is None else [*filter(None, wkb)], object)
     raw.write(text, wkb, [], [], driver="GeoJSON", geometry_type="Unknown", coordinate_precision=15)
     shapes = [f["geometry"] or {"type": "curve"} for f in json.loads(text.getvalue())["features"]]
-    crs = ("Shape" in info["driver"] and _prj_with_shift(path, info["layer_name"])) or info["crs"]
     return rasterio.CRS.from_user_input(crs).to_wkt() if crs else "", shapes
 
 

@@ -21,7 +21,7 @@ from tilepipe.io import gdal
 from tilepipe.io.entries import Entry, File, Member, identity
 from tilepipe.sources.raster import Raster
 
-SCHEMA = 1  # raise this whenever the same files would be described or stored differently
+SCHEMA = 1  # increment this whenever the same files would be described or stored differently
 MAX_BYTES = 256 << 20
 _PRUNE_SECONDS = 60  # pruning looks at every entry, so it is not done at every save
 
@@ -53,21 +53,21 @@ class HeaderCache:
         self._files = {file.path: file for file in files}
         settings = source.model_dump(exclude={"path", "storage_options"})
         key = fingerprint(__version__, gdal.VERSION, [*map(identity, files)], settings, context)
-        self._path = _folder() / f"{key}.json"
+        self._name = f"{key}.json"
 
     def load(self) -> ScanResult | None:
         with suppress(Exception):  # however it is damaged, the files can be read again
-            if (kept := json.loads(self._path.read_bytes()))["schema"] == SCHEMA:
+            if (kept := json.loads((_folder() / self._name).read_bytes()))["schema"] == SCHEMA:
                 rasters, skips = map(self._raster, kept["rasters"]), map(Skip._make, kept["skips"])
                 return ScanResult(list(rasters), list(skips), kept["notices"])
         return None
 
     def save(self, result: ScanResult) -> None:
-        draft = self._path.with_suffix(f".{secrets.token_hex(4)}")
-        with suppress(OSError):  # a read-only or full cache folder only costs time
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(OSError, RuntimeError):  # a home that is absent or full only costs time
+            _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = _folder() / secrets.token_hex(8)
             draft.write_text(json.dumps({"schema": SCHEMA, **vars(result)}, default=_to_json))
-            draft.replace(self._path)
+            draft.replace(_folder() / self._name)
             _prune(int(time.monotonic() / _PRUNE_SECONDS))
 
     def _raster(self, kept: Any) -> Raster:

@@ -30,11 +30,11 @@ class Index:
     """An index keeps entries sorted by path, so that a file's siblings are quick to find."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._entries = sorted(entries, key=_lower_path)
+        self._entries = sorted(entries, key=_folded_path)
 
     def siblings(self, path: str) -> list[Entry]:
         """Return the file at `path`, and those in its folder that could be its sidecars."""
-        alike = starting_with(self._entries, sidecar_prefix(path), _lower_path)
+        alike = starting_with(self._entries, sidecar_prefix(path), _folded_path)
         folder = path.rpartition("/")[0]
         return [it for it in alike if it.path.rpartition("/")[0] == folder]
 
@@ -93,7 +93,7 @@ class Listing:
         root = self.place
         found = self._matching(root, [])
         if not found and _WILDCARD.search(root.url):
-            while _WILDCARD.search(root.url) and not root.is_folder():
+            while _WILDCARD.search(root.url) and not root.path.is_dir():
                 root = root.parent
             pattern = self.place.url.removeprefix(root.url).lstrip("/")
             if not (found := self._matching(root, pattern.split("/") if pattern else [])):
@@ -150,8 +150,8 @@ def _files(folder: Location, contents: Contents) -> list[File]:
     ]
 
 
-def _lower_path(entry: Entry) -> str:
-    return entry.path.lower()
+def _folded_path(entry: Entry) -> str:
+    return entry.path.casefold()
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:
