@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.jobs import run
 from tests.support.kills import Disk, strip_job, visible, write_strip
+from tilepipe.config.formats import FORMATS
 
 
 def loaded_by(script):
@@ -36,6 +37,7 @@ def test_a_job_in_this_process_loads_no_dask(tmp_path):
 
 @pytest.mark.slow
 def test_a_worker_loads_neither_the_config_nor_the_planner():
-    loaded = loaded_by("import tilepipe.cluster.tasks, tilepipe.formats.cog.writer")
+    writers = ", ".join(f"tilepipe.formats.{name}.writer" for name in FORMATS)
+    loaded = loaded_by(f"import tilepipe.cluster.tasks, {writers}")
     assert "tilepipe.warp.chunk" in loaded
     assert not loaded & {"pydantic", "tilepipe.config", "tilepipe.planning", "numba"}

@@ -16,7 +16,7 @@ STAMP = "bare.stamp"
 class BareWriter:
     location: Location
     pyramid: Pyramid
-    codec, palette = "", None
+    codec, rgb = "", None
 
     def signature(self):
         return ["bare", self.pyramid.depth]

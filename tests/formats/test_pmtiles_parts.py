@@ -15,14 +15,14 @@ from tilepipe.core.grid import Window
 from tilepipe.core.hilbert import tile_ids, tile_zxy
 from tilepipe.formats.pmtiles.archive import Archive
 from tilepipe.formats.pmtiles.checksums import checked_contents
-from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.colours import TerrainRgb
 from tilepipe.formats.pmtiles.images import encode_image
 from tilepipe.formats.pmtiles.writer import PmtilesWriter
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.writer import TILE, TileIndex
 from tilepipe.io.location import Location
 
-TERRARIUM = Palette("terrarium", None, 0)
+TERRARIUM = TerrainRgb("terrarium", None, 0)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ TERRARIUM = Palette("terrarium", None, 0)
 @pytest.mark.parametrize("precision", [None, 3])
 def test_heights_out_of_range_clamp(encoding, lowest, highest, precision):
     heights = np.array([[-np.inf, -3e38, lowest - 9, highest + 9, 3e38, np.inf]], "float32")
-    data = encode_image(Palette(encoding, precision, 0).colours(heights), "png")
+    data = encode_image(TerrainRgb(encoding, precision, 0).colours(heights), "png")
     assert decode(data, encoding)[0] == pytest.approx([lowest] * 3 + [highest] * 3, abs=1e-6)
 
 
@@ -48,7 +48,7 @@ def pictures(size):
     for _ in range(12):
         heights = (hills(*shape, seed=random.integers(99)) - 1000) * 10 ** random.uniform(-4, 1)
         heights[heights < np.quantile(heights, random.random())] = np.nan
-        palette = Palette(random.choice(["terrarium", "mapbox"]), random.choice([0, 0.3, 8]), 0)
+        palette = TerrainRgb(random.choice(["terrarium", "mapbox"]), random.choice([0, 0.3, 8]), 0)
         yield palette.colours(heights)
 
 
@@ -63,7 +63,7 @@ def test_images_are_lossless(image, size):
 
 @pytest.mark.parametrize("precision", [None, 1])
 def test_webp_is_nearly_as_small_as_libwebp_makes_it(precision):
-    data = encode_image(Palette("terrarium", precision, 0).colours(hills(256, 256)), "webp")
+    data = encode_image(TerrainRgb("terrarium", precision, 0).colours(hills(256, 256)), "webp")
     Image.open(io.BytesIO(data)).save(theirs := io.BytesIO(), "webp", lossless=True)
     assert len(data) < 1.15 * theirs.tell()
 

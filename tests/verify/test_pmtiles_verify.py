@@ -10,7 +10,7 @@ from tests.support.rasters import hills, north_up, write_raster
 from tests.support.terrain import open_archive
 from tilepipe.config import parse_config
 from tilepipe.execution.progress import Progress
-from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.colours import TerrainRgb
 from tilepipe.verify.job import verify_job
 
 OUTPUT = {"path": "out.pmtiles", "tile_size": 256, "precision": 0.5, "fill": -7}
@@ -66,9 +66,9 @@ def test_an_archive_of_other_settings_is_not_passed(tmp_path, finished):
 
 
 def test_wrong_heights_under_sound_checksums_are_found(tmp_path, monkeypatch):
-    config, colours = job(coast(tmp_path), OUTPUT, zoom=9), Palette.colours
+    config, colours = job(coast(tmp_path), OUTPUT, zoom=9), TerrainRgb.colours
     with monkeypatch.context() as patch:
-        patch.setattr(Palette, "colours", lambda palette, heights: colours(palette, heights + 5))
+        patch.setattr(TerrainRgb, "colours", lambda palette, heights: colours(palette, heights + 5))
         run(tmp_path, config)
     assert "pixels differ" in faults(tmp_path, config)
 

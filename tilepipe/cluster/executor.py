@@ -2,6 +2,8 @@
 
 Each task is pinned to one worker. This module resubmits it, rather than dask, so that a task only
 ever reaches a worker that has passed the job's checks and has a usable device.
+
+The job loop redoes chunks for other causes too: docs/architecture.md lists them all.
 """
 
 import itertools

@@ -19,7 +19,7 @@ from tilepipe.cluster.network import Tls
 from tilepipe.cluster.workers.processes import processes_for
 from tilepipe.cluster.workers.settings import DASK_SETTINGS
 from tilepipe.cluster.workers.supervisor import WorkerProcess
-from tilepipe.core.device_choice import DEVICE_TIMEOUT
+from tilepipe.core.choices import DEVICE_TIMEOUT
 from tilepipe.errors import Refused, TilepipeError
 
 _RETIRING_SECONDS = 20  # container runtimes allow 30

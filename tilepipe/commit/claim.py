@@ -31,7 +31,7 @@ class Claim(ABC):
 
     @abstractmethod
     def publish(self, layouts: Sequence[FileLayout], run: RunCopies) -> None:
-        """Assemble the output where readers cannot see it, then make it visible.
+        """Assemble the output, in such a way that no reader can open it until it is whole.
 
         If this fails, `hold` rolls it back.
         """

@@ -183,6 +183,7 @@ class Staging:
 
 
 def _to_json(record: Record) -> dict[str, Any]:
+    """Spell a record as the journal stores it. These keys are fixed by its format."""
     return {
         "fingerprint": record.fingerprint,
         "blob": record.staged.blob,

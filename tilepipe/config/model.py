@@ -9,7 +9,7 @@ from tilepipe.config import values as v
 from tilepipe.config.output import Output
 from tilepipe.config.section import Section, wrong_key
 from tilepipe.config.target import Target
-from tilepipe.core.device_choice import DEVICE_TIMEOUT, DeviceChoice
+from tilepipe.core.choices import DEVICE_TIMEOUT, DeviceChoice
 
 
 class Source(Section):

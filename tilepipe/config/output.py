@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from tilepipe.config import values as v
 from tilepipe.config.formats import FORMATS
 from tilepipe.config.section import Section, wrong_key
+from tilepipe.core.choices import STEPS_PER_METRE
 
 DEFAULT_TILE_SIZE: Final = 512
-STEPS_PER_METRE = {"terrarium": 256, "mapbox": 10}
 
 _BY_SUFFIX = {suffix: name for name, info in FORMATS.items() for suffix in info.suffixes}
 _COMPRESSIONS = {name: None for info in FORMATS.values() for name in info.compressions}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from tilepipe.core.device_choice import DeviceChoice
+from tilepipe.core.choices import DeviceChoice
 from tilepipe.devices.discover import FoundDevice, find_devices
 from tilepipe.devices.faults import ALL_DEVICES, DeviceFailed, DeviceId, Fault, NoDevice
 from tilepipe.devices.lock import reserve_device

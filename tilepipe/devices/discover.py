@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilepipe.core.device_choice import DeviceChoice
+from tilepipe.core.choices import DeviceChoice
 from tilepipe.devices.faults import DeviceId
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilepipe.core.device_choice import DEVICE_TIMEOUT
+from tilepipe.core.choices import DEVICE_TIMEOUT
 from tilepipe.devices.faults import DeviceId, Fault
 
 

@@ -20,7 +20,7 @@ from tilepipe.sources.partial_read import allows_partial
 from tilepipe.sources.raster import Raster
 
 _CURVE_ZOOM = 18  # the curve spans the largest grid, even with the smallest chunks
-_CLAIMS_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
+_AHEAD_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
 # A chunk whose sources are larger fetches them as it reads, so they are not all in scratch at once.
 _MAX_BYTES_AHEAD = 8 << 30
 _MAX_REFETCH_SHARE = 0.5  # this share of source bytes may be refetched to keep machines busy
@@ -31,7 +31,7 @@ _CHEAP_REFETCH_RATIO = 8  # output bytes per fetched byte, from which a refetch 
 class _Machine:
     """This is the dispatcher's state for one machine. Chunks are indices, and rasters are keys.
 
-    A chunk starts in `queue`. Once it is claimed, it waits in `missing` until its rasters are
+    A chunk starts in `queue`. Once it is assigned, it waits in `missing` until its rasters are
     unpacked, and then in `ready` until it is handed out.
     """
 
@@ -52,7 +52,7 @@ class Dispatcher:
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
         self._chunks = chunks
-        self._unclaimed = deque(_hilbert_order(chunks))
+        self._unassigned = deque(_hilbert_order(chunks))
         self._machines: dict[str, _Machine] = {}
         self._seen_machines: set[str] = set()  # includes lost machines, as replacements fetch again
         self._readers = Counter(raster.key for chunk in chunks for raster in _packed(chunk))
@@ -68,13 +68,15 @@ class Dispatcher:
         """
         for name in self._machines.keys() - threads.keys():
             gone = self._machines.pop(name)
-            self._unclaimed.extend([*gone.ready, *gone.missing, *gone.queue])
+            self._unassigned.extend([*gone.ready, *gone.missing, *gone.queue])
         self._seen_machines.update(threads)
         for name, count in threads.items():
             self._machines.setdefault(name, _Machine()).threads = count
-        if self._unclaimed and self._machines:
-            min(self._machines.values(), key=lambda it: len(it.queue)).queue.extend(self._unclaimed)
-            self._unclaimed.clear()
+        if self._unassigned and self._machines:
+            min(self._machines.values(), key=lambda it: len(it.queue)).queue.extend(
+                self._unassigned
+            )
+            self._unassigned.clear()
             for machine in self._machines.values():
                 machine.declined_length = math.inf
 
@@ -83,11 +85,11 @@ class Dispatcher:
         machine = self._machines[name]
         if not (machine.queue or machine.ready or machine.missing):
             self._steal_work(machine)
-        room = machine.threads * _CLAIMS_PER_THREAD - len(machine.ready) - len(machine.missing)
+        room = machine.threads * _AHEAD_PER_THREAD - len(machine.ready) - len(machine.missing)
         for _ in range(min(room, len(machine.queue))):
-            if machine.to_unpack:  # claim no more yet, so that other machines can steal the rest
+            if machine.to_unpack:  # assign no more yet, so that other machines can steal the rest
                 break
-            self._claim(machine, machine.queue.popleft())
+            self._assign(machine, machine.queue.popleft())
         if machine.to_unpack and machine.unpacking < machine.threads:
             machine.unpacking += 1
             return machine.to_unpack.popleft()
@@ -114,7 +116,7 @@ class Dispatcher:
 
     def requeue(self, number: int) -> None:
         """Queue a chunk to be warped again."""
-        self._unclaimed.append(number)
+        self._unassigned.append(number)
 
     def unpacked(self, name: str, raster: Raster) -> None:
         """Record that a machine has unpacked a raster, and update the chunks that awaited it."""
@@ -136,7 +138,7 @@ class Dispatcher:
         self._readers.subtract(keys)
         return [key for key in keys if not self._readers[key]]
 
-    def _claim(self, machine: _Machine, number: int) -> None:
+    def _assign(self, machine: _Machine, number: int) -> None:
         """Assign a chunk to a machine, and queue any rasters that it needs unpacked there."""
         rasters = _needed_first(self._chunks[number])
         machine.to_unpack.extend(raster for raster in rasters if raster.key not in machine.asked)

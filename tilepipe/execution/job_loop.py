@@ -105,7 +105,7 @@ class JobLoop:
         suspects, resumed, self._resumed = self._done_by.pop(key, []), self._resumed, []
         for chunk in resumed:
             record = self._ledgers[0].record_for(inputs(chunk))
-            is_suspect = record and record.stats.get("unit") == key
+            is_suspect = record and record.stats.get(tasks.DEVICE_KEY) == key
             (suspects if is_suspect else self._resumed).append(chunk)
         for ledger in self._ledgers:
             ledger.revoke({ledger.writer.pyramid.leaf(c.square): inputs(c) for c in suspects})
@@ -132,7 +132,7 @@ class JobLoop:
         if (number := self._dispatcher.early_for(machine) if item is None else item) is None:
             return None
         chunk, then = self._chunks[number], partial(self._on_chunk_result, machine, number)
-        warp = partial(tasks.warp_task, self._context, chunk, item is None)
+        warp = partial(tasks.warp_task, self._context, chunk, early=item is None)
         return Task("warp", warp, then, chunk=chunk.square)
 
     def _on_unpack_result(self, machine: str, raster: Raster, attempt: str) -> None:
@@ -144,7 +144,7 @@ class JobLoop:
 
     def _on_chunk_result(self, machine: str, number: int, result: ChunkResult) -> None:
         """Commit a chunk, but only once the source bytes that it read have passed their CRC."""
-        if result.attempts <= self._verified_unpacks:
+        if result.unpack_ids.issubset(self._verified_unpacks):
             self._commit_chunk(number, result)
         elif self._dispatcher.awaits(machine, number):
             self._awaiting_crc.append((machine, number, result))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from tilepipe.commit.assemble import Copy, assemble_and_sync
 from tilepipe.commit.encode import gather_overview_inputs, stage_node
 from tilepipe.commit.staging import OverviewInput, StagedNode, Staging
-from tilepipe.core.device_choice import DeviceChoice
+from tilepipe.core.choices import DeviceChoice
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.core.stages import Meter, stage, stage_seconds, timing_stages
 from tilepipe.devices.backend_pool import BackendPool
@@ -29,6 +29,8 @@ from tilepipe.sources.raster import Raster
 from tilepipe.sources.read import read_partial, read_window
 from tilepipe.sources.unpack import unpack
 from tilepipe.warp.chunk import warp_chunk
+
+DEVICE_KEY = "unit"  # in a chunk's stats, as journals store it
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ class ChunkResult(NamedTuple):
     stats: dict[str, Any]
     device_id: DeviceId
     seconds: dict[str, float]  # by stage
-    attempts: set[str]  # the unpack attempts that it read from while they were still running
+    unpack_ids: set[str]  # the unpack attempts that it read from while they were still running
 
 
 def unpack_task(context: TaskContext, raster: Raster, worker: WorkerResources) -> str:
@@ -112,23 +114,23 @@ def release_task(context: TaskContext, keys: Sequence[str], worker: WorkerResour
 
 
 def warp_task(
-    context: TaskContext, chunk: Chunk, early: bool, worker: WorkerResources
+    context: TaskContext, chunk: Chunk, worker: WorkerResources, *, early: bool
 ) -> ChunkResult:
     """Warp a chunk, and stage it for each output.
 
     If `early` is true, its sources are read while they are still being unpacked.
     """
-    (backend, device_id), attempts = worker.backend(context), set[str]()
+    (backend, device_id), unpack_ids = worker.backend(context), set[str]()
     scratch = worker.scratch(context)
-    read = partial(read_partial, scratch, attempts) if early else partial(read_window, scratch)
+    read = partial(read_partial, scratch, unpack_ids) if early else partial(read_window, scratch)
     heights, stats = warp_chunk(context.warp_spec, chunk.square, chunk.layers, backend, read)
-    blob, spec = _blob_name(Node(0, chunk.square)), context.warp_spec.spec
+    blob, spec = _blob_name(Node(0, chunk.square)), context.warp_spec.output
     staged = [
         stage_node(writer, spec, writer.pyramid.leaf(chunk.square), heights, blob, backend)
         for writer in context.writers
     ]
-    stats |= {"device": list(backend.device), "unit": device_id.key}
-    return ChunkResult(staged, stats, device_id, stage_seconds(), attempts)
+    stats |= {"device": list(backend.device), DEVICE_KEY: device_id.key}
+    return ChunkResult(staged, stats, device_id, stage_seconds(), unpack_ids)
 
 
 def overview_task(

@@ -21,7 +21,8 @@ from tilepipe.io.store import Stat
 class Format(Protocol):
     """A format makes a `Writer` for each output, and recognises outputs that already exist.
 
-    Subclass it to inherit the defaults, which suit a single file that has no preview.
+    A subclass must write `writer`, `bytes_per_pixel` and `stamped_files`. The defaults of the rest
+    suit a single file that has no preview.
 
     A format whose output is a folder lists its `markers`: the base names of the files that a reader
     opens first, such as `zarr.json`. S3 cannot rename a folder, so markers are deleted first and

@@ -83,8 +83,8 @@ class TileIndex:
             yield Span(self._blobs[self._owners[at]], *self.tiles[at].item()[3:])
 
 
-class HeightEncoding(Protocol):
-    """A palette tells `tilepipe verify` what is lost by storing heights as colours."""
+class RgbEncoding(Protocol):
+    """An RGB encoding tells `tilepipe verify` what is lost by storing heights as colours."""
 
     @property
     def step(self) -> float:
@@ -126,7 +126,7 @@ class Writer(Protocol):
         """This is `TIFF_DEFLATE` if a GPU may do the work of `encode`, and otherwise empty."""
 
     @property
-    def palette(self) -> HeightEncoding | None:
+    def rgb(self) -> RgbEncoding | None:
         """This is None, unless the format stores heights as colours and so cannot hold voids."""
 
     def signature(self) -> list[object]:

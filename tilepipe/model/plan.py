@@ -33,7 +33,7 @@ class Chunk:
 class WarpSpec(NamedTuple):
     """A warp spec holds the settings that all the chunks of a job share."""
 
-    spec: OutputSpec
+    output: OutputSpec
     sampling: Sampling
     cutline: Cutline | None = None
 

@@ -118,10 +118,11 @@ def _unmatched_masks(skips: Sequence[Skip], rasters: Sequence[Raster]) -> Iterat
 
     tiles = {stem for raster in rasters for stem in stems(str(raster))[-2:]}
     for skip in skips:
-        is_layer = (
-            skip.file.lower().endswith((".tif", ".tiff")) and rule_for(skip.file).role == "layer"
+        is_mask = (
+            skip.file.lower().endswith((".tif", ".tiff"))
+            and rule_for(skip.file).role == "ancillary"
         )
-        if is_layer and tiles.isdisjoint(stems(skip.file)):
+        if is_mask and tiles.isdisjoint(stems(skip.file)):
             yield skip
 
 
@@ -159,7 +160,7 @@ class _Scanner:
         self._source, self._listing = source, listing
         self._headers, self._result, self._members = HeaderReader(scratch), ScanResult(), 0
         # Masks and previews are used only if the source's `member:` or path is named like one.
-        self._wants_layers = rule_for(source.member or listing.place.name).role == "layer"
+        self._wants_masks = rule_for(source.member or listing.place.name).role == "ancillary"
 
     def scan(self, name: str, place: _Container) -> ScanResult:
         """Scan one listed file, or load the result of an earlier scan from the header cache."""
@@ -167,7 +168,7 @@ class _Scanner:
         role, cache, on_disk = rule_for(name).role, None, is_on_disk(file)
         if role in ("archive", "elevation", "unknown") and _is_worth_caching(file, on_disk):
             siblings = [file] if role == "archive" else [file, *place.siblings(file.path)]
-            cache = HeaderCache(siblings, self._source, name, named, self._wants_layers)
+            cache = HeaderCache(siblings, self._source, name, named, self._wants_masks)
             if result := cache.load():
                 return result
         with collect_notices() as self._result.notices:
@@ -195,7 +196,7 @@ class _Scanner:
         file, rule = place.files[name], rule_for(name)
         if rule.role == "archive":
             self._scan_archive(self._headers.plain(file), f"{place.within}{name}/", depth + 1)
-        elif rule.reason and not (rule.role == "layer" and self._wants_layers):
+        elif rule.reason and not (rule.role == "ancillary" and self._wants_masks):
             # An unused .hdr or w001001.adf means that the rest of its raster is missing.
             is_orphan = rule.role == "sidecar" and name.lower().endswith((".hdr", "w001001.adf"))
             self._skip(

@@ -68,12 +68,12 @@ def _gdal_path(raster: Raster, scratch: Scratch) -> Iterator[str]:
 
 
 def read_partial(
-    scratch: Scratch, attempts: set[str], raster: Raster, window: Window, out: Heights
+    scratch: Scratch, unpack_ids: set[str], raster: Raster, window: Window, out: Heights
 ) -> None:
     """Fill `out` with a window of a raster, without waiting for all of it to be unpacked.
 
-    If the window came from an unfinished attempt, that attempt's name is added to `attempts`. Where
-    such a partial read is not possible, this calls `read_window`.
+    If the window came from an unfinished attempt, that attempt's name is added to `unpack_ids`.
+    Where such a partial read is not possible, this calls `read_window`.
     """
     if allows_partial(raster) and (attempt := wait_for_rows(raster, scratch, window.bottom)):
         path = scratch.draft(raster.key) / next(iter(relative_names(raster.files)))
@@ -81,7 +81,7 @@ def read_partial(
             copy_mapped(path, raster.driver, raster.grid.window, window, out)
             and latest_attempt(raster, scratch).name == attempt
         ):
-            attempts.add(attempt)
+            unpack_ids.add(attempt)
             _to_heights(scratch, raster, out, None, out)
             return
     read_window(scratch, raster, window, out)
@@ -113,7 +113,11 @@ def _read(
 def _to_heights(
     scratch: Scratch, raster: Raster, stored: Stored, masked: NDArray[np.bool_] | None, out: Heights
 ) -> None:
-    """Fill `out` with heights, and warn of stored values that look like undeclared fills."""
+    """Apply the raster's nodata and mask, and then its scale and offset, to give heights in `out`.
+
+    Nodata, masked pixels and huge values become NaN. A value that looks like an undeclared nodata
+    (a fill value, such as -9999) draws a warning.
+    """
     voids = np.zeros((), bool)
     lowest, highest = np.fmin.reduce(stored, axis=None), np.fmax.reduce(stored, axis=None)
     ends = float(lowest), float(highest)

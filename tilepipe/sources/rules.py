@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from tilepipe.io.entries import uncompressed
 
 # elevation: must open, or the job is refused | unknown: taken if GDAL knows its format
-# layer: a raster of something else | unusable: may hold heights, so the user is warned
-Role = Literal["elevation", "unknown", "archive", "sidecar", "layer", "other", "unusable"]
+# ancillary: a raster of something else | unusable: may hold heights, so the user is warned
+Role = Literal["elevation", "unknown", "archive", "sidecar", "ancillary", "other", "unusable"]
 
 XYZ_SUFFIXES = (".xyz", ".txt", ".csv")
 
@@ -47,8 +47,12 @@ _RULES = (
         r"\.(hdr|prj|aux\.xml|aux|msk|stx|clr|ige|adf|sgrd|rdc|[tjpb][fgl]w|tiff?w|wld)$",
         "the sidecar of no raster in use",
     ),
-    Rule("layer", rf"[_.-]({_LAYERS})\.(tiff?|nc|img)$|\.(num|swb)$", "a mask or quality layer"),
-    Rule("layer", rf"[_.-]({_PICTURES})\.tiff?$|(^|/)(auxfiles|preview)/", "a preview or a mask"),
+    Rule(
+        "ancillary", rf"[_.-]({_LAYERS})\.(tiff?|nc|img)$|\.(num|swb)$", "a mask or quality layer"
+    ),
+    Rule(
+        "ancillary", rf"[_.-]({_PICTURES})\.tiff?$|(^|/)(auxfiles|preview)/", "a preview or a mask"
+    ),
     Rule("other", r"\.(jpe?g|png|gif|bmp)$", "a picture"),
     Rule("other", r"\.(shp|shx|dbf|sbn|sbx|cpg|gml|km[lz]|(geo)?json)$", "vector data or metadata"),
     Rule("other", r"\.(xml|xsd|pdf|html?|url|md5?|ya?ml|log|ini|docx?|xlsx?)$", "a document"),

@@ -48,7 +48,7 @@ def recompute(plan: Plan, chunk: Chunk, writers: Sequence[Writer], read: ReadWin
                 yield f"{int(wrong.sum()):,} pixels differ from {comparison.reference}{among}"
                 return
         # Colour tiles store no voids, so one that a tie moved can make an overview differ.
-        yield from _overview_faults(writer, spec, window, stored, ties if writer.palette else 0)
+        yield from _overview_faults(writer, spec, window, stored, ties if writer.rgb else 0)
 
     checked_by_gdal = int(np.isfinite(gdal.relief).sum())
     valid = int(np.isfinite(heights).sum())
@@ -84,8 +84,8 @@ def _overview_faults(
 
 
 def _quantum(writer: Writer, spec: OutputSpec) -> float:
-    """Return the extra error allowed for rounding to integers or to a palette's colours."""
-    return (writer.palette.step if writer.palette else 0) + (spec.dtype != "float32")
+    """Return the extra error allowed for rounding to integers or to RGB."""
+    return (writer.rgb.step if writer.rgb else 0) + (spec.dtype != "float32")
 
 
 def _read(writer: Writer, level: int, window: Window, like: Heights) -> Heights:
@@ -97,4 +97,4 @@ def _read(writer: Writer, level: int, window: Window, like: Heights) -> Heights:
     for square in window.squares(size):
         if (tile := writer.read_tile(level, square.top // size, square.left // size)) is not None:
             heights[(square & window).slices(window)] = tile[(square & window).slices(square)]
-    return writer.palette.restored(heights, like) if writer.palette else heights
+    return writer.rgb.restored(heights, like) if writer.rgb else heights

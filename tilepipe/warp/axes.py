@@ -42,9 +42,9 @@ class _Trace(NamedTuple):
     coarsest: float
 
 
-def is_separable(layer: Layer, area: Window, nodes: Floats, step: int) -> bool:
+def is_separable(layer: Layer, area: Window, points: Floats, step: int) -> bool:
     """Return whether an area is separable, given its exact source positions every `step` pixels."""
-    x, y = nodes[..., 0], nodes[..., 1]
+    x, y = points[..., 0], points[..., 1]
     if not (np.abs(x - x[:1]).max() < _MAX_BEND and np.abs(y - y[:, :1]).max() < _MAX_BEND):
         return False
     x_edges, y_edges = (_trace(side).edges[::step] for side in _sides(layer, area))

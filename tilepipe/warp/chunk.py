@@ -30,17 +30,17 @@ def warp_chunk(
     warp_spec: WarpSpec, square: Window, layers: Sequence[Layer], backend: Backend, read: ReadWindow
 ) -> tuple[Heights, dict[str, Any]]:
     """Return the target's quantized heights within `square`, and JSON stats for the report."""
-    chunk = square & warp_spec.spec.grid.window
+    chunk = square & warp_spec.output.grid.window
     heights, steps = _composite(chunk, layers, warp_spec, backend, read)
     stats: dict[str, Any] = {}
     outside = np.zeros((), bool)
     if warp_spec.cutline:
         heights[outside := warp_spec.cutline.outside(chunk)] = np.nan
-    if warp_spec.spec.fill is not None:
+    if warp_spec.output.fill is not None:
         voids = np.isnan(heights) & ~outside
-        np.copyto(heights, np.float32(warp_spec.spec.fill), where=voids)
+        np.copyto(heights, np.float32(warp_spec.output.fill), where=voids)
         stats["filled"] = int(np.count_nonzero(voids))
-    valid, lowest, highest = height_stats(quantize(warp_spec.spec, heights))
+    valid, lowest, highest = height_stats(quantize(warp_spec.output, heights))
     stats |= {"valid": int(valid), "range": [float(lowest), float(highest)] if valid else None}
     steps += [s for layer in layers for pair in layer.overlaps for s in steps_within(pair, read)]
     return heights, stats | ({"steps": [list(step) for step in steps]} if steps else {})
@@ -50,7 +50,7 @@ def _composite(
     chunk: Window, layers: Sequence[Layer], warp_spec: WarpSpec, backend: Backend, read: ReadWindow
 ) -> tuple[Heights, list[Step]]:
     """Warp and composite the layers, and return the heights and the differences between layers."""
-    target, stack = warp_spec.spec.grid.window, Stack(chunk)
+    target, stack = warp_spec.output.grid.window, Stack(chunk)
     stride = 1 if target.pixels <= _MAX_COMPARED_IN_FULL else 8
     diff = LayerDiff(chunk, stride) if len(layers) > 1 else None
     for layer in layers:

@@ -48,12 +48,12 @@ def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
         return Mesh(
             whole.shift, whole.origins[cells].copy(), whole.terms[cells].copy(), whole.margin
         )
-    nodes = _nodes(layer, block, _COARSEST)
-    if is_separable(layer, block, nodes, 1 << _COARSEST) and (
+    points = _points(layer, block, _COARSEST)
+    if is_separable(layer, block, points, 1 << _COARSEST) and (
         axes := separable_axes(layer, block, method)
     ):
         return axes
-    return _refined(layer, block, nodes, 1) or _pixel_mesh(layer, block, method)
+    return _refined(layer, block, points, 1) or _pixel_mesh(layer, block, method)
 
 
 def mesh_source_window(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
@@ -84,31 +84,33 @@ def _cell_extents(shift: int, terms: NDArray[np.float32], method: Method) -> tup
 
 @lru_cache(maxsize=64)
 def _superblock(layer: Layer, square: Window, method: Method) -> _Superblock:
-    nodes = _nodes(layer, square, _COARSEST)
-    if is_separable(layer, square, nodes, 1 << _COARSEST):
+    points = _points(layer, square, _COARSEST)
+    if is_separable(layer, square, points, 1 << _COARSEST):
         return _Superblock(is_separable=True)
-    if not (mesh := _refined(layer, square, nodes, _FINEST_SHARED)) or mesh.origins.min() == -FAR:
+    if not (mesh := _refined(layer, square, points, _FINEST_SHARED)) or mesh.origins.min() == -FAR:
         return _Superblock()
     centres, radii = _cell_extents(mesh.shift, mesh.terms, method)
     return _Superblock(mesh=replace(mesh, margin=math.ceil((np.abs(centres) + radii).max())))
 
 
-def _refined(layer: Layer, area: Window, nodes: Floats, finest: int) -> Mesh | None:
-    """Refine the coarsest `nodes` into a mesh that meets the tolerance.
+def _refined(layer: Layer, area: Window, points: Floats, finest: int) -> Mesh | None:
+    """Refine the coarsest `points` into a mesh that meets the tolerance.
 
-    Return None if that would need cells of less than 2 ** `finest` pixels, or if the nodes are too
+    Return None if that would need cells of less than 2 ** `finest` pixels, or if the points are too
     far apart round the globe.
     """
     shift = _COARSEST
     if _may_alias(layer, area, 1 << shift):
         return None
-    while halvings := _halvings_needed(nodes):
+    while halvings := _halvings_needed(points):
         shift -= halvings
         if shift < finest:
             return None
-        nodes = _interpolated(nodes, halvings) if _is_cubic(nodes) else _nodes(layer, area, shift)
-    corner, right, below = nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, :-1]
-    twist = nodes[1:, 1:] - right - below + corner
+        points = (
+            _interpolated(points, halvings) if _is_cubic(points) else _points(layer, area, shift)
+        )
+    corner, right, below = points[:-1, :-1], points[:-1, 1:], points[1:, :-1]
+    twist = points[1:, 1:] - right - below + corner
     step = 1 << shift
     return _mesh(shift, corner, (right - corner) / step, (below - corner) / step, twist / step**2)
 
@@ -122,7 +124,7 @@ def _positions(layer: Layer, u: Floats, v: Floats) -> Floats:
     return np.stack([layer.unwrapped(x), y], axis=-1)
 
 
-def _nodes(layer: Layer, block: Window, shift: int) -> Floats:
+def _points(layer: Layer, block: Window, shift: int) -> Floats:
     """Return the exact source positions at the corners of cells of 2 ** `shift` pixels."""
     step = 1 << shift
     # Measuring curvature takes at least two cells.
@@ -133,7 +135,7 @@ def _nodes(layer: Layer, block: Window, shift: int) -> Floats:
 
 
 def _may_alias(layer: Layer, block: Window, step: int) -> bool:
-    """Return whether nodes are so far apart in longitude that unwrapping them could go wrong."""
+    """Return whether points are so far apart in longitude that unwrapping them could go wrong."""
     if (period := layer.projection.source_period) is None:
         return False
     nudge = 0.25
@@ -142,36 +144,36 @@ def _may_alias(layer: Layer, block: Window, step: int) -> bool:
     return bool(np.abs(wrapped(x - x[0], period)).max() / nudge * step > period / 4)
 
 
-def _is_cubic(nodes: Floats) -> bool:
-    """Return whether cubics through the nodes can replace PROJ, which is ten times slower."""
-    return min(nodes.shape[:2]) > 4 and all(
-        np.abs(np.diff(nodes, 4, axis)).max() < _TOLERANCE / 100 for axis in (0, 1)
+def _is_cubic(points: Floats) -> bool:
+    """Return whether cubics through the points can replace PROJ, which is ten times slower."""
+    return min(points.shape[:2]) > 4 and all(
+        np.abs(np.diff(points, 4, axis)).max() < _TOLERANCE / 100 for axis in (0, 1)
     )
 
 
-def _interpolated(nodes: Floats, halvings: int) -> Floats:
-    """Return the nodes with their spacing halved `halvings` times, by cubic interpolation."""
-    down, across = (_cubic_weights(count, halvings) for count in nodes.shape[:2])
-    finer: Floats = np.stack([down @ nodes[..., axis] @ across.T for axis in (0, 1)], axis=-1)
+def _interpolated(points: Floats, halvings: int) -> Floats:
+    """Return the points with their spacing halved `halvings` times, by cubic interpolation."""
+    down, across = (_cubic_weights(count, halvings) for count in points.shape[:2])
+    finer: Floats = np.stack([down @ points[..., axis] @ across.T for axis in (0, 1)], axis=-1)
     return finer
 
 
 @cache
 def _cubic_weights(count: int, halvings: int) -> Floats:
-    """Return Lagrange weights, as [finer node, node], on the four nodes nearest each finer one."""
+    """Return Lagrange weights, as [finer point, point], on the four nearest to each finer one."""
     at = np.arange((count - 1 << halvings) + 1) / (1 << halvings)
     first = np.clip(at.astype(int) - 1, 0, count - 4)
     weights = np.zeros((at.size, count))
-    for node in range(4):
-        factors = [(at - first - other) / (node - other) for other in range(4) if other != node]
-        weights[np.arange(at.size), first + node] = np.prod(factors, axis=0)
+    for point in range(4):
+        factors = [(at - first - other) / (point - other) for other in range(4) if other != point]
+        weights[np.arange(at.size), first + point] = np.prod(factors, axis=0)
     return weights
 
 
-def _halvings_needed(nodes: Floats) -> int:
+def _halvings_needed(points: Floats) -> int:
     """Return how many times the cells must be halved for the mesh to meet the tolerance."""
-    across, down = np.diff(nodes, axis=1), np.diff(nodes, axis=0)
-    # Between nodes, interpolation errs by an eighth of the second differences.
+    across, down = np.diff(points, axis=1), np.diff(points, axis=0)
+    # Between points, interpolation errs by an eighth of the second differences.
     error = (np.abs(np.diff(across, axis=1)).max() + np.abs(np.diff(down, axis=0)).max()) / 8
     length = np.abs(across).max() + np.abs(down).max()
     if math.isnan(error):

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from tilepipe.core.device_choice import DeviceChoice
+from tilepipe.core.choices import DeviceChoice
 from tilepipe.core.process_setup import child_environment
 from tilepipe.devices.discover import loader_settings, might_have_device
 from tilepipe.devices.faults import Fault

@@ -37,7 +37,7 @@ _GHOST = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%s" % (len(_LAYOUT), _LAYOU
 class CogWriter(CogReader):
     """This `Writer` makes a single COG, which is a BigTIFF only if its size requires that."""
 
-    palette: ClassVar[None] = None
+    rgb: ClassVar[None] = None
 
     @property
     def codec(self) -> str:

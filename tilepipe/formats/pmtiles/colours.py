@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tilepipe.config.output import STEPS_PER_METRE
+from tilepipe.core.choices import STEPS_PER_METRE
 from tilepipe.core.grid import Heights
 
 Colours = NDArray[np.uint32]  # [row, column], each 0xRRGGBB
@@ -19,8 +19,8 @@ _WHITE = 0xFFFFFF
 
 
 @dataclass(frozen=True, slots=True)
-class Palette:
-    """A palette converts heights to colours and back. Voids are stored as the height `fill`."""
+class TerrainRgb:
+    """This converts heights to colours and back. Voids are stored as the height `fill`."""
 
     encoding: str
     precision: float | None

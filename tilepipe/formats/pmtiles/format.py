@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from tilepipe.config import Output
-from tilepipe.config.output import STEPS_PER_METRE
 from tilepipe.core import webmap
+from tilepipe.core.choices import STEPS_PER_METRE
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles.archive import Archive, BadArchive
-from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.colours import TerrainRgb
 from tilepipe.formats.pmtiles.writer import PmtilesWriter
 from tilepipe.formats.pyramid import Pyramid
 from tilepipe.formats.registry import Format
@@ -35,8 +35,8 @@ class PmtilesFormat(Format):
                 "Lower it, or raise `target.zoom`."
             )
         pyramid = Pyramid(webmap.world_pixels(spec.grid), output.tile_size, zoom - min_zoom + 1)
-        palette = Palette(output.encoding, output.precision, output.fill)
-        return PmtilesWriter(location, pyramid, zoom, palette, output.image, output.attribution)
+        rgb = TerrainRgb(output.encoding, output.precision, output.fill)
+        return PmtilesWriter(location, pyramid, zoom, rgb, output.image, output.attribution)
 
     def bytes_per_pixel(self, output: Output, spec: OutputSpec) -> float:
         """Estimate 1.5 bytes at a step of 1/256 m, and one bit less for each doubling of it."""

@@ -22,7 +22,7 @@ from tilepipe.errors import TilepipeError
 from tilepipe.formats.pmtiles import archive
 from tilepipe.formats.pmtiles.archive import Archive, Header
 from tilepipe.formats.pmtiles.checksums import checked_contents, checksums
-from tilepipe.formats.pmtiles.colours import Palette
+from tilepipe.formats.pmtiles.colours import TerrainRgb
 from tilepipe.formats.pmtiles.directory import directories, gzipped
 from tilepipe.formats.pmtiles.images import decode_image, encode_image
 from tilepipe.formats.pmtiles.layout import Layout, find_duplicates, lay_out
@@ -45,13 +45,13 @@ class PmtilesWriter:
     location: Location
     pyramid: Pyramid
     zoom: int
-    palette: Palette
+    rgb: TerrainRgb
     image: str
     attribution: str | None
     codec: ClassVar[str] = ""
 
     def signature(self) -> list[object]:
-        colours = [self.palette.encoding, self.palette.step, self.palette.fill]
+        colours = [self.rgb.encoding, self.rgb.step, self.rgb.fill]
         shape = [self.pyramid.tile_size, self.pyramid.depth]
         return ["pmtiles", *colours, *shape, self.image, self.attribution]
 
@@ -59,7 +59,7 @@ class PmtilesWriter:
         """Accept the job, since `PmtilesFormat.writer` has already refused what cannot be held."""
 
     def encode(self, tile: Heights) -> bytes:
-        return encode_image(self.palette.colours(tile), self.image)
+        return encode_image(self.rgb.colours(tile), self.image)
 
     def file_layouts(self, index: TileIndex, fingerprint: str) -> Iterator[FileLayout]:
         if not len(index.tiles):
@@ -121,7 +121,7 @@ class PmtilesWriter:
         square = Window(0, 0, size, size).moved(col * size, row * size)
         inside = (square & self.pyramid.pixels(level)).slices(square)
         heights = void(square.shape)
-        heights[inside] = self.palette.heights(decode_image(data, self.image))[inside]
+        heights[inside] = self.rgb.heights(decode_image(data, self.image))[inside]
         return heights
 
     def _ids(self, index: TileIndex) -> Integers:
@@ -159,7 +159,7 @@ class PmtilesWriter:
         return {
             "type": "baselayer",
             "format": self.image,
-            "encoding": self.palette.encoding,
+            "encoding": self.rgb.encoding,
             "tileSize": self.pyramid.tile_size,
             **credit,
         }

@@ -41,7 +41,7 @@ class ZarrWriter:
     spec: OutputSpec
     compression: str
     codec: ClassVar[str] = ""
-    palette: ClassVar[None] = None
+    rgb: ClassVar[None] = None
 
     def signature(self) -> list[object]:
         return ["zarr", self.compression, self.pyramid.depth]
