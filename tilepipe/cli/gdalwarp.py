@@ -179,12 +179,8 @@ def _output(line: CommandLine, creation: dict[str, str]) -> dict[str, Any]:
     overviews = creation.pop("OVERVIEWS", "AUTO" if driver == "cog" else "NONE") != "NONE"
     compression = creation.pop("COMPRESS", "LZW" if driver == "cog" else "NONE").lower()
     _one_of("-co COMPRESS", compression, ("none", "lzw", "deflate", "zstd"))
-    return {
-        "path": path,
-        "format": _FORMATS[driver],
-        "compression": compression,
-        "overviews": overviews,
-    }
+    packing = {"compression": compression, "overviews": overviews}
+    return {"path": path, "format": _FORMATS[driver], **packing}
 
 
 def _source(path: str) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """Draw a plan as a map of where each source lies in the target, with the chunks on top."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from tilepipe.core.grid import Window, to_pixels
+from tilepipe.core.grid import Floats, Window, to_pixels
 from tilepipe.core.humanize import counted
 from tilepipe.explain.figure import FONT, INK, SWATCH_PX, Figure, fitted
 from tilepipe.model.layer import Layer, PlacedRaster
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.planning.crs import name_of
+
+Owners = NDArray[np.int_]  # for each pixel of the map, the number of the tile that shows there
 
 _SIDE = 900
 _LAYERS = (166, 201, 232), (247, 208, 150), (203, 186, 226), (238, 228, 150), (200, 178, 160)
@@ -60,20 +62,15 @@ def plan_map(plan: Plan, to_do: Collection[Chunk]) -> Image.Image:
     return figure.image
 
 
-def _on_map(footprint: Window, owners: NDArray[np.int_], scale: NDArray[np.float64]) -> Window:
-    """Convert a footprint from target pixels to map pixels, clipped to the map."""
-    return Window.around(*scale * footprint) & Window(0, 0, *owners.shape[::-1])
+def _on_map(tile: PlacedRaster, owners: Owners, scale: Floats) -> Iterator[Window]:
+    """Convert a tile's footprints from target pixels to map pixels, clipped to the map."""
+    whole = Window(0, 0, *owners.shape[::-1])
+    return filter(None, (Window.around(*scale * each) & whole for each in tile.footprints))
 
 
-def _paint(
-    owners: NDArray[np.int_],
-    number: int,
-    layer: Layer,
-    tile: PlacedRaster,
-    scale: NDArray[np.float64],
-) -> None:
+def _paint(owners: Owners, number: int, layer: Layer, tile: PlacedRaster, scale: Floats) -> None:
     """Set `owners` to `number` at each map pixel that the tile covers."""
-    for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
+    for box in _on_map(tile, owners, scale):
         rows, cols = np.mgrid[box.top : box.bottom, box.left : box.right] + 0.5
         inside = layer.tile_covers(tile, cols / scale[0], rows / scale[1])
         is_speck = min(box.shape) <= 2 and not inside.any()
@@ -81,16 +78,12 @@ def _paint(
 
 
 def _label(
-    draw: ImageDraw.ImageDraw,
-    owners: NDArray[np.int_],
-    number: int,
-    tile: PlacedRaster,
-    scale: NDArray[np.float64],
+    draw: ImageDraw.ImageDraw, owners: Owners, number: int, tile: PlacedRaster, scale: Floats
 ) -> None:
     """Label a tile with the name of its outermost file, if that fits in the tile's visible part."""
     name = " ".join(tile.raster.files[0].outermost.location.name.split())
     half = round(FONT.getlength(name) / 2) + 2
-    for box in filter(None, (_on_map(footprint, owners, scale) for footprint in tile.footprints)):
+    for box in _on_map(tile, owners, scale):
         x, y = (box.left + box.right) // 2, (box.top + box.bottom) // 2
         if box.width > 2 * half and (owners[y, x - half : x + half] == number).all():
             draw.text((x, y), name, INK, FONT, "mm")

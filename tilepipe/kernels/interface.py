@@ -18,6 +18,8 @@ from tilepipe.core.grid import Floats, Heights, Window
 from tilepipe.core.methods import TIE, Method, taps
 from tilepipe.kernels.levels import Levels
 
+EncodedTile = bytes | memoryview | None  # None stands for one that is wholly void
+
 FAR = 2**30  # an origin outside every source, for pixels that have no position
 
 
@@ -103,7 +105,7 @@ class Device(NamedTuple):
 class Encoded(NamedTuple):
     """This holds the encoded tiles of a `Levels`, and its coarsest level, which is not tiled."""
 
-    tiles: Sequence[bytes | memoryview | None]  # in `Levels.squares` order; None if all void
+    tiles: Sequence[EncodedTile]  # in `Levels.squares` order; None if all void
     coarsest: Heights
 
 

@@ -71,9 +71,8 @@ def to_stored(spec: OutputSpec, quantized: Heights) -> NDArray[Any]:
     voids = np.isnan(quantized)
     if spec.dtype == "int32":  # float32 cannot tell the ends of this type from their neighbours
         limits = np.iinfo(spec.dtype)
-        low, high = (
-            end + step * (end == spec.nodata) for end, step in ((limits.min, 1), (limits.max, -1))
-        )
+        low = limits.min + (spec.nodata == limits.min)
+        high = limits.max - (spec.nodata == limits.max)
         wide = np.clip(quantized.astype(np.float64), low, high)
         return np.where(voids, spec.nodata, wide).astype(spec.dtype)
     return np.where(voids, np.float32(spec.nodata), quantized).astype(spec.dtype, copy=False)

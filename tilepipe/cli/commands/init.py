@@ -8,6 +8,8 @@ from pathlib import Path
 from tilepipe.errors import Refused, before_start
 from tilepipe.execution.progress import Lines
 
+_FILE = "config.yaml"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -17,12 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--source-crs", metavar="CRS", help="for files that do not say")
     parser.add_argument("--member", metavar="PATTERN", help="which rasters, if that is unclear")
     parser.add_argument(
-        "-o",
-        "--config",
-        metavar="FILE",
-        type=Path,
-        default="config.yaml",
-        help="default: %(default)s",
+        "-o", "--config", metavar="FILE", type=Path, default=_FILE, help="default: %(default)s"
     )
 
 

@@ -10,13 +10,8 @@ _SIDE, _SIDES = 1000, range(100, 4001)
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("output", metavar="OUTPUT", help="a COG or Zarr store, on disk or at s3://")
-    parser.add_argument(
-        "picture",
-        metavar="PICTURE.png",
-        type=Path,
-        nargs="?",
-        help="default: NAME.preview.png, beside the output if that is on disk",
-    )
+    about = "default: NAME.preview.png, beside the output if that is on disk"
+    parser.add_argument("picture", metavar="PICTURE.png", type=Path, nargs="?", help=about)
     parser.add_argument(
         "--size", metavar="PIXELS", type=int, default=_SIDE, help=f"longer side; default: {_SIDE}"
     )

@@ -8,24 +8,17 @@ from tilepipe.cli.network_options import count, port
 from tilepipe.cluster.network import LOOPBACK
 from tilepipe.errors import Refused
 
+_DEVICES = "auto", "gpu", "opencl", "cpu"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("address", metavar="ADDRESS", help="the scheduler's: tcp://HOST:8786")
     parser.add_argument("--host", help="default: the interface that faces the scheduler")
-    parser.add_argument(
-        "--port",
-        "--worker-port",
-        type=port,
-        default=0,
-        help="of the first process, with the rest after it; default: any",
-    )
+    about = "of the first process, with the rest after it; default: any"
+    parser.add_argument("--port", "--worker-port", type=port, default=0, help=about)
     network_options.add_dashboard_argument(parser, 0, "for /health and /metrics")
-    parser.add_argument(
-        "--device",
-        choices=["auto", "gpu", "opencl", "cpu"],
-        default="auto",
-        help="the devices to start processes for; default: GPUs if there are any",
-    )
+    about = "the devices to start processes for; default: GPUs if there are any"
+    parser.add_argument("--device", choices=_DEVICES, default="auto", help=about)
     parser.add_argument("--nworkers", type=count, help="default: from the devices and the cores")
     parser.add_argument("--nthreads", type=count, help="for each; default: its share")
     parser.add_argument("--memory-limit", metavar="SIZE", help="for each; default: its share")

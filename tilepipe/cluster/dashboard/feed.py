@@ -108,6 +108,7 @@ class DashboardFeed(Monitor):
         self._recent.append(_Totals(now, self._pixels_made, busy))
         span = max(now - since.time, 1e-3)
         rate = (self._pixels_made - since.pixels) / span
+        recent = {it: seconds - since.busy.get(it, 0) for it, seconds in busy.items()}
         faulty = (fault.device_id for fault in self._log.faults.values())
         devices = {*self._threads, *busy, *faulty}
         return Figures(
@@ -116,10 +117,7 @@ class DashboardFeed(Monitor):
             pixels_per_second=rate,
             seconds_left=self._pixels_left / rate if rate and phase == "computing" else None,
             failures=self._failures,
-            devices=[
-                self._device(device, (busy.get(device, 0) - since.busy.get(device, 0)) / span)
-                for device in sorted(devices)
-            ],
+            devices=[self._device(it, recent.get(it, 0) / span) for it in sorted(devices)],
         )
 
     def _device(self, device: DeviceId, load: float) -> Device:

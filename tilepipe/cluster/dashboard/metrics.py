@@ -40,14 +40,10 @@ class _BoardCollector(Collector):
         self._board = board
 
     def collect(self) -> list[Metric]:
-        families = {
-            name: Metric(
-                f"tilepipe_{name.removesuffix('_total')}",
-                text,
-                "counter" if name.endswith("_total") else "gauge",
-            )
-            for name, text in _HELP.items()
-        }
+        families = {}
+        for name, text in _HELP.items():
+            kind = "counter" if name.endswith("_total") else "gauge"
+            families[name] = Metric(f"tilepipe_{name.removesuffix('_total')}", text, kind)
         for run, job in self._board.jobs.items():
             for name, labels, value in _samples(job):
                 labels = {"run": run, "outputs": job.layout["title"]} | labels

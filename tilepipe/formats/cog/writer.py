@@ -131,11 +131,8 @@ class CogWriter(CogReader):
 
     def _image_tags(self, level: int) -> dict[int, NDArray[Any]]:
         dtype, pixels = np.dtype(self.spec.dtype), self.pyramid.pixels(level)
-        longs = {
-            Tag.SUBFILE_TYPE: int(level > 0),
-            Tag.WIDTH: pixels.width,
-            Tag.HEIGHT: pixels.height,
-        }
+        height, width = pixels.shape
+        longs = {Tag.SUBFILE_TYPE: int(level > 0), Tag.WIDTH: width, Tag.HEIGHT: height}
         shorts = {
             Tag.BITS_PER_SAMPLE: 8 * dtype.itemsize,
             Tag.COMPRESSION: _COMPRESSIONS[self.compression],

@@ -12,7 +12,7 @@ import pyopencl as cl
 from isal import isal_zlib
 
 from tilepipe.core.grid import Heights, Window
-from tilepipe.kernels.interface import Encoded
+from tilepipe.kernels.interface import Encoded, EncodedTile
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, LockedQueue
 from tilepipe.kernels.pixels import cut_tile, predict_floats
@@ -116,12 +116,7 @@ class Deflater:
         return Encoded([blob.data[a:b] or None for a, b in itertools.pairwise(edges)], coarsest)
 
     def _check_tile(
-        self,
-        levels: Levels,
-        level: int,
-        square: Window,
-        data: bytes | memoryview | None,
-        nodata: float,
+        self, levels: Levels, level: int, square: Window, data: EncodedTile, nodata: float
     ) -> None:
         heights, window = _cpu_level(levels, level, square, nodata)
         tile, any_valid = cut_tile(heights, *square.relative_to(window)[:2], self.side)
