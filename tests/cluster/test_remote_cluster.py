@@ -256,6 +256,7 @@ def test_a_worker_without_the_certificate_is_told_so(tmp_path, cluster, monkeypa
 def test_a_worker_looks_for_a_web_source_with_its_signature(tmp_path, source):
     with site(tmp_path, signature="sig=hush") as server:
         files = sample_sources(plan(job(f"{server.url}/hills.zip?sig=hush")).chunks)
+        os.utime(source, (1e9, 1e9))  # a read will tell of that; this worker is as good as any
         check_paths(files, [])
         source.unlink()
         with pytest.raises(TilepipeError, match="404") as refused:
