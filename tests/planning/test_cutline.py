@@ -119,7 +119,7 @@ def test_only_planning_a_cutline_imports_pyogrio(tmp_path):
     assert not imports(f"plan({job(source)})")
     assert imports(f"open({saved!r}, 'wb').write(pickle.dumps(plan({cut}).warp_spec))")
     load = f"spec = pickle.load(open({saved!r}, 'rb'))"
-    assert not imports(f"{load}; spec.cutline.outside(spec.spec.grid.window)")
+    assert not imports(f"{load}; spec.cutline.outside(spec.output.grid.window)")
 
 
 def test_a_layers_name_need_not_be_utf_8(tmp_path):
