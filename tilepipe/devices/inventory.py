@@ -29,7 +29,7 @@ def probe_devices(seconds: float) -> Iterator[dict[str, Any]]:
 
 
 def _run_trial(which: str, seconds: float | None) -> dict[str, Any]:
-    """Run `trial.py` in a child process, and return what it reported and any hang or crash."""
+    """Run `probe.py` in a child process, and return what it reported and any hang or crash."""
     command = [sys.executable, "-P", "-m", "tilepipe.devices.probe", which]
     environment = child_environment()
     facts: dict[str, Any] = {}

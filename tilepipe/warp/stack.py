@@ -42,9 +42,7 @@ class Stack:
 
         `valid` is the layer's mask over `around`, which is the chunk plus the feather's margin.
         """
-        from tilepipe.kernels.cpu.feather import (
-            feather_weights,  # deferred: numba is slow to import
-        )
+        from tilepipe.kernels.cpu.feather import feather_weights  # numba is slow to import
 
         inner = self._chunk.relative_to(around)
         opacity = self._blend(warped, feather_weights(valid, inner[:], *feather))
