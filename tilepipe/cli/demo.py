@@ -22,7 +22,7 @@ def write_demo(folder: Path) -> Path:
     Files that already exist are kept, including any edits to them.
     """
     config = folder / "config.yaml"
-    with Location(str(folder.absolute())).wrap_errors("write the demo in"):
+    with Location.given(folder).wrap_errors("write the demo in"):
         (folder / "downloads").mkdir(parents=True, exist_ok=True)
         for west in (125, 124):
             if not (path := folder / "downloads" / f"n43w{west}.zip").exists():

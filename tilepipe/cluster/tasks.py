@@ -97,7 +97,7 @@ def check_paths(sources: Sequence[File], outputs: Sequence[Location]) -> None:
     for source in sources:
         if not source.location.stat():
             raise TilepipeError(f"{source}: this source is not there. {_REMEDY}")
-        if source.location.store.has_changed(source.location.address, source.stat):
+        if source.has_changed():
             raise TilepipeError(
                 f"{source}: this source is a copy of the client's, or has changed. {_REMEDY}"
             )

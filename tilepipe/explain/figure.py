@@ -60,6 +60,6 @@ def save(image: Image.Image, path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise TilepipeError(f"{path}: the picture is a PNG. End its name in .png.")
     image.save(data := io.BytesIO(), "PNG")
-    file = Location(str(path.absolute()))
+    file = Location.given(path)
     file.parent.make_folder()
     file.write(data.getvalue())

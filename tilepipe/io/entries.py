@@ -44,11 +44,14 @@ class File:
     def stat(self) -> Stat:
         return Stat(self.size, self.version, self.has_ranges)
 
+    def has_changed(self) -> bool:
+        with self.location.wrap_errors("look at") as store:
+            return store.has_changed(self.location.address, self.stat)
+
     def confirm_unchanged(self) -> None:
         """Raise if the file has changed since it was listed."""
-        with self.location.wrap_errors("look at") as store:
-            if store.has_changed(self.location.address, self.stat):
-                raise source_changed(self.path)
+        if self.has_changed():
+            raise source_changed(self.path)
 
 
 @dataclass(frozen=True, slots=True)

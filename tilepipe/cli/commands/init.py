@@ -31,7 +31,7 @@ def main(options: Namespace) -> None:
 
     if options.config.exists():
         raise Refused(f"{options.config}: it exists, and is kept. Name a new file with -o.")
-    file = Location(str(options.config.absolute()))
+    file = Location.given(options.config)
     with before_start(), collect_notices() as warnings:
         text = init_config(
             options.sources, file.path.parent, options.crs, options.source_crs, options.member

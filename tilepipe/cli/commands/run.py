@@ -33,7 +33,7 @@ def run_config(path: Path, *, overwrite: bool = False, report_path: Path | None 
     from tilepipe.io.location import Location
 
     config = load_config(path)
-    destination = report_path and Location(str(report_path.absolute()))
+    destination = report_path and Location.given(report_path)
     if destination:
         with before_start():
             destination.parent.make_folder()
