@@ -12,6 +12,7 @@ from rio_cogeo.cogeo import cog_validate
 
 from tests.support.jobs import job, run
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster
+from tilepipe.cli.demo import terrain
 from tilepipe.core.grid import Window
 from tilepipe.core.output_spec import OutputSpec
 from tilepipe.kernels.cpu.backend import CpuBackend
@@ -53,6 +54,8 @@ TILES = {
     "incompressible": lambda random: from_predicted(random.integers(0, 256, 4 * 512**2)),
     "runs": runs_of_every_length,
     "lopsided": lopsided,
+    "far repeats": lambda random: np.tile(hills(16, 512), (32, 1)),  # as far as DEFLATE reaches
+    "too far repeats": lambda random: np.tile(hills(17, 512), (31, 1))[:512],
 }
 
 
@@ -113,8 +116,23 @@ def test_overviews_have_the_bits_that_a_cpu_gives_them(deflater, seed, nodata):
         )
 
 
-def test_terrain_packs_as_well_as_with_libdeflate(deflater):
-    heights = hills(*SHAPE)
+def survey():
+    """Smooth ground to the centimetre, whose steps repeat."""
+    return terrain(np.arange(512) / 3e4 + 12, 190 - np.arange(512) / 3e4).round(2).astype("f4")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: hills(*SHAPE),
+        lambda: hills(*SHAPE).round(),
+        lambda: hills(128, 128).repeat(4, axis=0).repeat(4, axis=1),
+        survey,
+    ],
+    ids=["hills", "whole metres", "enlarged by nearest", "survey"],
+)
+def test_terrain_packs_as_well_as_with_libdeflate(deflater, make):
+    heights = make()
     [framed] = deflater.encode(at(heights), np.nan).tiles
     predicted = imagecodecs.floatpred_encode(heights, axis=-1)
     assert len(framed) < 1.05 * len(imagecodecs.deflate_encode(predicted, level=1))
@@ -132,7 +150,7 @@ def test_gdal_reads_a_cog_that_the_device_encoded(tmp_path, deflater, monkeypatc
         assert_same_bits(read_tiff(device, level), read_tiff(library, level))
 
 
-@pytest.mark.parametrize("lost", ["halve", "count_strips", "lay_out", "write_strips"])
+@pytest.mark.parametrize("lost", ["halve", "predict", "count_strips", "lay_out", "write_strips"])
 def test_a_kernel_that_never_ran_is_noticed(deflater, monkeypatch, lost):
     launch = LockedQueue.launch
 

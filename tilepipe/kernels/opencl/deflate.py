@@ -18,7 +18,8 @@ from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernel
 from tilepipe.kernels.pixels import cut_tile, predict_floats
 from tilepipe.kernels.quantize import avoid_nodata, nodata_band
 
-_TABLE_FIELDS, _STRIP_FIELDS = 2 * 286 + 2, 3  # as in deflate.cl
+_TABLE_FIELDS, _STRIP_FIELDS = 2 * 316 + 2, 3  # as in deflate.cl
+_BANDS = 8  # of rows in a tile, which are searched for matches at once
 _HEADER_BYTES = 256
 _TILES_PER_CHECK = 64  # a check costs what encoding that tile on the CPU would
 _CHECKED_SIDE = 32  # pixels a side
@@ -37,11 +38,11 @@ class Deflater:
 
     def kernels(self) -> Kernels:
         halving = self._context.kernels("halve.cl", {})
-        return halving | self._context.kernels("deflate.cl", {"SIDE": self.side})
+        return halving | self._context.kernels("deflate.cl", {"SIDE": self.side, "BANDS": _BANDS})
 
     def fits(self, levels: Levels) -> bool:
-        """Return whether the device allows the largest buffer needed, that of the encoded tiles."""
-        return len(levels.squares(self.side)) * self._tile_bytes <= self._context.largest_buffer
+        """Return whether the device allows the largest buffer needed, that of the matches."""
+        return len(levels.squares(self.side)) * 8 * self.side**2 <= self._context.largest_buffer
 
     def encode(self, levels: Levels, nodata: float) -> Encoded:
         """Encode every tile of `levels`. Raise DeviceError if a check finds a wrong result."""
@@ -92,10 +93,11 @@ class Deflater:
 
         with self._context.locked_queue() as queue:
 
-            def launch(name: str, *arguments: object) -> None:
-                group = queue.group_shape(kernels[name], min(64, strips), 1)
-                items = strips if name.endswith("strips") else 1
-                queue.launch(kernels[name], (items, count), group, *arguments)
+            def launch(
+                name: str, *arguments: object, items: int = 0, groups: int = 0, width: int = 64
+            ) -> None:
+                group = queue.group_shape(kernels[name], min(width, self.side), 1)
+                queue.launch(kernels[name], (items or groups * group[0], count), group, *arguments)
 
             heights = queue.filled("source", pixels, POISON)
             source = heights, queue.uploaded("tiles", np.array(table, np.int32)), _bits(nodata)
@@ -104,13 +106,18 @@ class Deflater:
                 fine, coarse = arrays[level : level + 2]
                 _halve(queue, kernels["halve"], heights, window, fine, coarse, nodata)
             tables = queue.filled("tables", count * _TABLE_FIELDS, 0)
+            predicted = queue.buffer("bytes", count * strips * self.side)
+            matched = predicted, queue.filled("distances", count * strips * self.side // 2, 0)
             records = queue.buffer("strips", 4 * count * strips * _STRIP_FIELDS)
             measured, out = queue.filled("sizes", count, POISON), queue.filled("out", capacity, 0)
-            launch("count_strips", *source, tables)
-            launch("make_codes", tables)
-            launch("measure_strips", *source, tables, records)
-            launch("lay_out", tables, records, measured)
-            launch("write_strips", *source, tables, records, measured, out, np.uint32(capacity))
+            launch("predict", *source, predicted, tables, items=_BANDS * self.side)
+            launch("find_matches", *matched, groups=4 * _BANDS, width=256)
+            launch("count_strips", *matched, tables, items=strips)
+            launch("make_codes", tables, groups=2)
+            launch("measure_strips", *matched, tables, records, items=strips)
+            launch("lay_out", tables, records, measured, groups=1)
+            written = measured, out, np.uint32(capacity)
+            launch("write_strips", *matched, tables, records, *written, items=strips)
             queue.download(heights, coarsest, 4 * starts[-1])
             queue.download(measured, sizes)
             queue.wait()
