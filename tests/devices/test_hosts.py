@@ -66,17 +66,17 @@ def test_gpus_that_differ_only_in_their_pci_domain_count_once_each(opencl, monke
 
 @pytest.fixture
 def small_gpu(opencl, monkeypatch):
-    """A back end whose driver refuses any buffer over 4 MB."""
+    """A back end whose driver refuses any buffer over 4 MB, or another limit."""
     import pyopencl as cl
 
     from tilepipe.kernels.opencl.backend import OpenClBackend
 
-    def limited(context, flags, size, buffer=cl.Buffer):
-        return buffer(context, flags, size if size <= 4_000_000 else 1 << 60)
+    def make(limit=4_000_000):
+        def limited(context, flags, size, buffer=cl.Buffer):
+            return buffer(context, flags, size if size <= limit else 1 << 60)
 
-    def make():
         monkeypatch.setattr(cl, "Buffer", limited)
-        monkeypatch.setattr(cl.Device, "max_mem_alloc_size", 4_000_000)
+        monkeypatch.setattr(cl.Device, "max_mem_alloc_size", limit)
         monkeypatch.setattr(cl.Device, "type", cl.device_type.GPU)
         return OpenClBackend(opencl.handle, nullcontext)
 
@@ -94,7 +94,7 @@ def test_a_small_gpu_warps_a_larger_chunk_to_the_same_bits(tmp_path, opencl, sma
 
 
 def test_a_small_gpu_leaves_a_larger_chunk_for_the_cpu_to_encode(small_gpu):
-    backend = small_gpu()
+    backend = small_gpu(7 << 20)  # the encoder's self-test needs 6
     small, large = (Levels(np.ones((n, n), "f4"), Window(0, 0, n, n), 1) for n in (512, 1024))
     assert backend.encode(small, -9999).tiles[0]
     assert backend.encode(large, -9999) is None

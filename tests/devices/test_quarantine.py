@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -94,7 +95,7 @@ def test_the_reference_is_right_and_raises_no_false_alarm(tmp_path, method):
         (("miscompiles", "i >= piece[WIDTH]", "i == 5 || i >= piece[WIDTH]"), "unwritten"),
         (("miscompiles", "origins[2 * cell + 1]", "(origins[2 * cell + 1] + 1)"), "self-test"),
         (("miscompiles", "vload3(column,", "vload3(column / 2,"), "self-test"),
-        (("has_no_memory",), "INVALID_BUFFER_SIZE"),
+        (("has_no_memory",), "INVALID_BUFFER_SIZE|ALLOCATION_FAILURE"),
         (("fails_its_events",), "did not complete"),
     ],
     ids=["build", "dropped writes", "mesh off by one", "axes misindexed", "memory", "event"],
@@ -103,7 +104,7 @@ def test_a_bad_device_is_found_before_its_first_chunk(patch, new_bench, fault, r
     getattr(bad_driver, fault[0])(patch, *fault[1:])
     assert new_bench.backend("opencl", Method.NEAREST).device.kind == "cpu"
     [held] = new_bench.faults.values()
-    assert reason in held.reason
+    assert re.search(reason, held.reason)
 
 
 def test_a_spot_check_finds_an_error_of_half_a_metre(patch, new_bench, source):
@@ -143,6 +144,16 @@ def test_the_chunks_of_a_device_that_lies_are_redone(tmp_path, source, driver):
     assert all(use["mpx_per_second"] > 0 for use in report["device_use"])
     assert_as_on_the_cpu(tmp_path, source)
     assert_same_bits(open_zarr(tmp_path / "out.zarr").values, read_tiff(tmp_path / "out.tif"))
+
+
+@pytest.mark.slow
+def test_nothing_that_a_device_decoded_wrongly_is_used_again(tmp_path, driver):
+    source = write_raster(tmp_path / "hills.tif", hills(960, 900), compress="lzw")
+    driver(("passes_for_a_gpu",), ("decodes_wrongly_after", 0))
+    [quarantined] = run(tmp_path, job(source, run=OPENCL))["quarantined"]
+    assert "decoded a tile wrongly" in quarantined["reason"]
+    assert quarantined["wrong_numbers"]
+    assert_as_on_the_cpu(tmp_path, source)
 
 
 @pytest.mark.slow

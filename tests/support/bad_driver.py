@@ -3,7 +3,9 @@
 Each takes a function that sets attributes: pytest's in this process, `setattr` in a worker's.
 """
 
+import ctypes
 import itertools
+import os
 import resource
 import signal
 import sys
@@ -14,6 +16,15 @@ import pyopencl as cl
 
 from tilepipe.kernels.opencl.backend import OpenClBackend
 from tilepipe.kernels.opencl.deflate import Deflater
+from tilepipe.kernels.opencl.lzw import LzwDecoder
+
+# These are real crashes, as a driver's LLVM may have a handler that swallows a signal once.
+_STOPS = {
+    "hang": lambda: time.sleep(1000),
+    "SIGABRT": os.abort,
+    "SIGSEGV": lambda: ctypes.string_at(1),
+    "SIGKILL": lambda: signal.raise_signal(signal.SIGKILL),
+}
 
 
 def for_workers(folder, *calls):
@@ -28,8 +39,15 @@ def for_workers(folder, *calls):
 
 
 def one_device(patch):
+    """It is a real GPU if there is one, whatever other platforms there are."""
     listed = cl.Platform.get_devices
-    patch(cl.Platform, "get_devices", lambda platform: listed(platform)[:1])
+
+    def only(platform):
+        devices = [device for each in cl.get_platforms() for device in listed(each)]
+        best = max(devices, key=lambda it: it.get_info(cl.device_info.TYPE) & cl.device_type.GPU)
+        return [device for device in listed(platform) if device == best]
+
+    patch(cl.Platform, "get_devices", only)
 
 
 def passes_for_a_gpu(patch):
@@ -77,6 +95,20 @@ def garbles_tiles_after(patch, chunks):
     patch(Deflater, "_run", garbled)
 
 
+def decodes_wrongly_after(patch, launches):
+    """The first wrong results escape the spot check, so they are cached."""
+    run, count = LzwDecoder._run, itertools.count()
+
+    def wrong(decoder, pieces, streams, _=None):
+        packed, out = run(decoder, pieces, streams)
+        if (number := next(count)) > launches:
+            out[::4] ^= 0x40
+            decoder._bytes_until_check = 1 << 60 if number == launches + 1 else 0
+        return packed, out
+
+    patch(LzwDecoder, "_run", wrong)
+
+
 def stops_in(patch, call, how, after=0, once=None):
     """`once` names a file that marks it as done, for processes to come."""
     owner = cl.CommandQueue if call == "finish" else cl
@@ -87,7 +119,7 @@ def stops_in(patch, call, how, after=0, once=None):
             if once:
                 Path(once).touch()
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            time.sleep(1000) if how == "hang" else signal.raise_signal(signal.Signals[how])
+            _STOPS[how]()
         return original(*arguments, **options)
 
     patch(owner, call, stop)
