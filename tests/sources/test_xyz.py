@@ -13,6 +13,7 @@ from tests.support.downloads import UTM, cell, find, load, own_cache, quarters  
 from tests.support.rasters import hills, write_raster, write_zip
 from tilepipe.errors import TilepipeError
 from tilepipe.sources.readers.xyz import points
+from tilepipe.sources.readers.xyz.layout import find_layout
 
 GROUND = quarters(hills(9, 12))
 POINTS = [(500_005 + 10 * c, 5_199_995 - 10 * r, float(z)) for (r, c), z in np.ndenumerate(GROUND)]
@@ -331,3 +332,17 @@ def test_a_few_points_that_make_coarser_cells_than_their_neighbours_are_named(tm
     notices = read(tmp_path, table()).notices
     is_named = any("b.xyz: its few points are read as cells of 500" in it for it in notices)
     assert is_named == (apart > 10)
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ",", ";"])
+def test_plain_decimals_are_parsed_exactly_and_nothing_else_is_taken_for_them(separator):
+    random, layout = np.random.default_rng(0), find_layout(table().encode(), "a.xyz")
+    layout = layout._replace(separator=separator)
+    values = random.normal(size=(300, 3)) * 10.0 ** random.integers(-2, 7, (300, 3))
+    rows = [[f"{it:.{random.integers(9)}f}" for it in row] for row in values]
+    text = "\r\n".join(map(separator.join, rows))
+    assert_array_equal(np.transpose(points._plain(text.encode(), layout)), np.float64(rows))
+    for line in ("1 2", "1 2 3 4", "1 2 3e1", "1 2 -", "1 2 .", "1 2 3.4.5", "1 2 3-", "1 2 3\0"):
+        odd = f"{text}\n{line.replace(' ', separator)}\n{text}"
+        assert points._plain(odd.encode(), layout) is None, line
+    assert points._plain(separator.join(["1", "2", "0.1234567890123456"]).encode(), layout) is None

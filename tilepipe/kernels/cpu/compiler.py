@@ -18,7 +18,7 @@ from tilepipe.core.process_setup import usable_cores
 from tilepipe.kernels.cpu import native
 
 _PROGRAMS = [(name, int(method)) for name in ("mesh", "axes") for method in Method]
-_PROGRAMS += [(name, 0) for name in ("common", "feather", "holes", "terrain", "webp")]
+_PROGRAMS += [(name, 0) for name in ("common", "feather", "holes", "table", "terrain", "webp")]
 
 
 def _compiled(name: str, method: int, level: str) -> bytes:

@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from tilepipe.core.grid import Floats, Heights
@@ -20,16 +19,16 @@ from tilepipe.errors import TilepipeError
 from tilepipe.io.entries import Entry
 from tilepipe.io.location import Location
 from tilepipe.io.streams import damaged
+from tilepipe.kernels.cpu import native
 from tilepipe.sources.readers.xyz.layout import COMMENT, GROUPED, NUMBER, VOIDS, Layout, cells
 
-_PIECE_BYTES = 8 << 20  # pandas holds the GIL for a millisecond or so in each call
+_PIECE_BYTES = 4 << 20  # pandas holds the GIL for a millisecond or so in each call
 _MAX_LINE_BYTES, _SAMPLED_BYTES = 64 << 10, 8 << 10
 _PADDING = re.compile(rb"\t|^ | \s")
 _THREAD_BYTES = 40 << 20  # for a piece as text and as a table
 _POINT_BYTES = 16  # for a point and its cell
 # Before 3.1, pandas misses the last bit of long numbers, unless it takes six times as long.
 _LONG_NUMBER = re.compile(rb"[\d.]{17}")
-_EXACTLY = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 
 class Coordinates(NamedTuple):
@@ -68,7 +67,7 @@ def read_points(entry: Entry, text: Location, layout: Layout, budget: Budget) ->
     def parse(span: tuple[int, int]) -> Points:
         piece = text.read(*span)
         try:
-            x, y, z = _as_table(piece, layout) or _by_line(piece, layout)
+            x, y, z = _plain(piece, layout) or _as_table(piece, layout) or _by_line(piece, layout)
         except _BadLine as error:
             index, cause = error.args
             before = [(0, layout.start), *spans[: spans.index(span)]]
@@ -102,14 +101,35 @@ def _line_starts(entry: Entry, text: Location, start: int) -> Iterator[int]:
 
 
 def _factorized(values: Floats) -> Coordinates:
-    codes, distinct = pd.factorize(values)
-    return Coordinates(distinct, codes.astype(np.min_scalar_type(len(distinct))))
+    bits, codes = np.ascontiguousarray(values).view(np.int64), np.empty(values.size, np.uint32)
+    slots, distinct = np.zeros(2 << values.size.bit_length(), np.uint32), np.empty_like(bits)
+    count = native.load("table")["factorize"](bits, slots, distinct, codes)
+    return Coordinates(
+        distinct[:count].view(np.float64).copy(), codes.astype(np.min_scalar_type(count))
+    )
+
+
+def _plain(piece: bytes, layout: Layout) -> list[Floats] | None:
+    """Return the x, y and z of a piece, or None unless every cell of it is a plain decimal.
+
+    Surveys' tiles are like that. This is three times as quick as pandas, and holds no GIL.
+    """
+    if layout.thousands:
+        return None
+    piece += b"" if piece.endswith(b"\n") else b"\n"
+    mark = "." if layout.has_decimal_points or layout.separator == "," else ","
+    form, numbers = (ord(layout.separator), ord(mark), layout.width), np.empty(len(piece) // 2)
+    count = native.load("table")["parse"](np.frombuffer(piece, np.uint8), *form, numbers)
+    return None if count < 0 else [numbers[it : count : layout.width] for it in layout.columns]
 
 
 def _as_table(piece: bytes, layout: Layout) -> list[Floats] | None:
     """Return the x, y and z of a piece, or None unless every line of it is plainly a point."""
+    import pandas as pd  # which takes 0.3 s
+
     if layout.thousands or b"\0" in piece:  # pandas would end a cell at a NUL
         return None
+    is_rough = pd.__version__ < "3.1" and _LONG_NUMBER.search(piece, 0, _SAMPLED_BYTES)
     if not layout.has_decimal_points and layout.separator != ",":
         piece = piece.replace(b",", b".")
     for text, separator in _attempts(piece, layout):
@@ -123,7 +143,7 @@ def _as_table(piece: bytes, layout: Layout) -> list[Floats] | None:
                 na_values=VOIDS,
                 keep_default_na=False,
                 encoding_errors="replace",
-                **(_EXACTLY if _LONG_NUMBER.search(text, 0, _SAMPLED_BYTES) else {}),
+                **({"float_precision": "round_trip"} if is_rough else {}),
             )
             if table.shape[1] != 3 or (b'"' in text and len(table) != _count_lines(text)):
                 return None  # an unclosed quote takes in the lines after it

@@ -23,6 +23,7 @@ from tilepipe.io.streams import damaged
 from tilepipe.sources.header_reader import Header, HeaderReader, Siblings
 from tilepipe.sources.readers.ascii_grid.header import find_header
 from tilepipe.sources.readers.base import NotGeoreferenced, Reader
+from tilepipe.sources.readers.xyz import grid, points
 from tilepipe.sources.readers.xyz.layout import HEAD_BYTES, Layout, find_layout
 from tilepipe.sources.rules import may_be_xyz
 
@@ -133,8 +134,6 @@ def _warn_of_titles(entry: Entry, layout: Layout) -> None:
 
 
 def _write_grid(entry: Entry, text: Location, path: Path, budget: Budget) -> None:
-    from tilepipe.sources.readers.xyz import grid, points  # pandas takes 0.3 s to import
-
     if not (layout := find_layout(text.read(0, min(HEAD_BYTES, entry.size)), entry.name)):
         raise damaged(entry, "it is no longer a table of points")
     ends_line = text.read(max(entry.size - 256, 0), entry.size).rstrip(b" \t\x1a")[-1:] in b"\r\n"
