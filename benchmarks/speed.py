@@ -44,15 +44,22 @@ def race(name, options, folder):
         return timed(words, options.cores)
 
     tilepipe()  # fills the caches
-    first = tilepipe(dict.fromkeys(("XDG_CACHE_HOME", "CUDA_CACHE_PATH"), mkdtemp(dir=folder)))
-    timing = median([tilepipe() for _ in range(3)])
+    tried = {way: gdalwarp(way) for way in options.ways}
+    best = min(tried, key=tried.get, default=None)
+    timings, baselines = [tilepipe()], [tried.get(best)]
+    for number in 1, 2:  # in turns, since a shared machine's speed drifts
+        if best and number < options.runs:
+            baselines.append(gdalwarp(best))
+        timings.append(tilepipe())
     subprocess.run([*TILEPIPE, "verify", config], check=True, capture_output=True)
-    result = {"job": name, "tilepipe": timing._asdict(), "first run": first.seconds}
-    result |= {key: it for key, it in json.loads(report.read_text()).items() if "_seconds" in key}
-    if options.ways:
-        tried = {way: gdalwarp(way) for way in options.ways}
-        best = min(tried, key=tried.get)
-        baseline = median([tried[best], *(gdalwarp(best) for _ in range(options.runs - 1))])
+    timing, reported = median(timings), json.loads(report.read_text())
+    result = {"job": name, "tilepipe": timing._asdict(), "devices": reported["devices"]}
+    result |= {key: it for key, it in reported.items() if "_seconds" in key}
+    if options.first_run:
+        empty = dict.fromkeys(("XDG_CACHE_HOME", "CUDA_CACHE_PATH"), mkdtemp(dir=folder))
+        result["first run"] = tilepipe(empty).seconds
+    if best:
+        baseline = median(baselines)
         result |= {"ways": {way: it.seconds for way, it in tried.items()}}
         result |= {"gdalwarp": baseline._asdict(), "ratio": baseline.seconds / timing.seconds}
         result |= compared(ours, theirs)
@@ -93,7 +100,8 @@ def main():
     parser.add_argument("--small", action="store_true", help="use the sizes that suit two cores")
     parser.add_argument("--cores", type=int, help="hold both tools to this many")
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--runs", type=int, default=3, help="of gdalwarp's best way")
+    parser.add_argument("--runs", type=int, choices=(1, 2, 3), default=3, help="of gdalwarp")
+    parser.add_argument("--first-run", action="store_true", help="also time one with no caches")
     parser.add_argument("--ways", nargs="*", choices=WAYS, default=WAYS, help="of running gdalwarp")
     options = parser.parse_args()
     facts = {"hardware": hardware()}
