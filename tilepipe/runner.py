@@ -13,7 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tilepipe.cluster.workers.processes import WorkerProcesses
+from tilepipe.cluster.workers.head_start import looks_long
+from tilepipe.cluster.workers.processes import WorkerProcesses, has_processes
 from tilepipe.config import Config
 from tilepipe.config.load import NO_OUTPUTS
 from tilepipe.core.job_caches import clear_job_caches
@@ -63,7 +64,7 @@ def run_job(
 
     def attempt() -> MakeReport:
         with collect_notices(log.warn), ExitStack() as stack:
-            runner = _Runner(config, stack, client, log, progress)
+            runner = _Runner(config, stack, client, log, progress, overwrite=overwrite)
             files = config_file, report_file
             if config.mosaic:
                 return runner.run_mosaic(found, *files, overwrite=overwrite, update=update)
@@ -90,11 +91,14 @@ class _Runner:
         client: "Client | None",
         log: RunLog,
         progress: Progress,
+        *,
+        overwrite: bool,
     ) -> None:
         self._config, self._stack, self._client = config, stack, client
         self._log, self._progress, run = log, progress, config.run
         stack.callback(clear_job_caches)
-        self._processes = self._start_workers(stack) if run.needs_cluster else None
+        is_likely = has_processes(run) and looks_long(config, overwrite=overwrite)
+        self._processes = self._start_workers(stack) if run.needs_cluster or is_likely else None
         stack.callback(progress.end)
         if not run.scheduler:
             native.preload("common")
@@ -175,9 +179,11 @@ class _Runner:
 
     def _workers_for(self, scope: "Scope", stack: ExitStack) -> WorkerProcesses | None:
         """Return the cluster's processes, started if need be, or None if it needs no cluster."""
-        if not scope.workload.is_for_cluster(self._config.run):
-            return None
-        return self._processes or self._start_workers(stack)
+        if scope.workload.is_for_cluster(run := self._config.run, has_processes=has_processes(run)):
+            return self._processes or self._start_workers(stack)
+        if self._processes:
+            self._processes.kill()
+        return None
 
     def _executor(
         self, scope: "Scope", processes: WorkerProcesses | None

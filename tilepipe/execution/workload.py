@@ -14,9 +14,8 @@ from tilepipe.io.location import Location
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.sources.read import MIN_CACHE_BYTES
 
-# A cluster takes about a second to start, and a GPU then saves half of the work at best.
-_SHORT_SECONDS = 5
-_MAX_USEFUL_THREADS = 16  # in one process
+# Of one core. A cluster takes over a second to start, and the GIL lets one process use five cores.
+_SHORT_SECONDS = 4
 # These are nanoseconds of one core, as benchmarks/speed.py finds them to within a factor of two.
 _NS_PER_PIXEL, _NS_PER_LANCZOS_PIXEL, _NS_PER_OUTPUT_PIXEL = 8, 16, 8
 _NS_PER_SOURCE_PIXEL, _NS_PER_UNPACKED_BYTE = 6, 2
@@ -70,10 +69,13 @@ class Workload(NamedTuple):
         """Return whether one machine should work row by row, so that it can publish as it goes."""
         return self.row_bytes <= _MAX_ROW_BYTES
 
-    def is_for_cluster(self, run: Run) -> bool:
-        """Return whether `run` asks for a cluster, or the work is long enough for one to pay."""
-        threads = min(_cores(run), _MAX_USEFUL_THREADS)
-        return run.needs_cluster or self.cpu_seconds >= _SHORT_SECONDS * threads
+    def is_for_cluster(self, run: Run, *, has_processes: bool) -> bool:
+        """Return whether `run` asks for a cluster, or the work is long enough for one to pay.
+
+        Without worker processes, it is no quicker, and adds only its pages.
+        """
+        shares = 1 if has_processes else 1 + _cores(run)
+        return run.needs_cluster or self.cpu_seconds >= _SHORT_SECONDS * shares
 
     def cache_bytes(self, run: Run) -> int:
         """Return a cache size that keeps source pixels until the next row of tasks needs them."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepipe.cluster.workers.processes import local_workers
+from tilepipe.cluster.workers.processes import has_processes, local_workers
 from tilepipe.config import Config, Output
 from tilepipe.core.grid import Window
 from tilepipe.core.output_spec import OutputSpec
@@ -80,7 +80,7 @@ def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
 def memory(config: Config, plan: Plan, workload: Workload) -> Memory:
     """Estimate the peak memory of a run on this machine, assuming at most one GPU."""
     run = config.run
-    on_cluster = workload.is_for_cluster(run)
+    on_cluster = workload.is_for_cluster(run, has_processes=has_processes(run))
     workers = local_workers(run) if on_cluster else 1
     threads, cache = workload.threads_and_cache(run, workers)
     cache = min(cache, 4 * sum(it.window.pixels for layer in plan.layers for it in layer.tiles))
@@ -93,7 +93,7 @@ def memory(config: Config, plan: Plan, workload: Workload) -> Memory:
     each += 4 * _HOLE_ARRAYS * chunk * any(layer.hole_limit for layer in plan.layers)
     tasks = sum((chunk.square.width // part_side(chunk)) ** 2 for chunk in plan.chunks)
     has_driver = on_cluster and might_have_device(run.device)
-    processes = workers + (has_driver or workers > 1)
+    processes = workers + (on_cluster and has_processes(run))
     idle = processes * (_PROCESS_BYTES + on_cluster * _DASK_BYTES)
     idle += workers * (cache + has_driver * _DRIVER_BYTES)
     return Memory(round(idle + min(workers * threads, tasks) * each), workers, threads)

@@ -10,8 +10,7 @@ from tilepipe.core.process_setup import usable_cores, usable_memory
 from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
 
-# With more cores per process, threads wait for the GIL. Threads that use a GPU hold the GIL more.
-_CORES_PER_PROCESS, _CORES_PER_GPU_PROCESS = 8, 4
+_CORES_PER_PROCESS = 4  # with more, threads wait for the GIL
 _MAX_GPU_PROCESSES = 4  # this many keep a GPU busy, and each takes some of its memory
 _BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
@@ -25,8 +24,15 @@ def local_workers(run: Run) -> int:
 
 def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
     """Return how many worker processes suit a machine with these cores and bytes of memory."""
-    for_gpu = min(cores // _CORES_PER_GPU_PROCESS, _MAX_GPU_PROCESSES) * has_device
-    return max(min(max(cores // _CORES_PER_PROCESS, for_gpu), memory // _BYTES_PER_PROCESS), 1)
+    count = cores // _CORES_PER_PROCESS
+    if has_device:
+        count = max(min(count, _MAX_GPU_PROCESSES), count // 2)
+    return max(min(count, memory // _BYTES_PER_PROCESS), 1)
+
+
+def has_processes(run: Run) -> bool:
+    """Return whether a local cluster would have worker processes, to use a GPU or more cores."""
+    return not run.scheduler and (might_have_device(run.device) or local_workers(run) > 1)
 
 
 class WorkerProcesses:
@@ -37,9 +43,7 @@ class WorkerProcesses:
 
     def __init__(self, config: Config) -> None:
         self._config, run = config, config.run
-        count = local_workers(run)
-        needed = not run.scheduler and (might_have_device(run.device) or count > 1)
-        self.started = [self._start() for _ in range(count * needed)]
+        self.started = [self._start() for _ in range(local_workers(run) * has_processes(run))]
 
     def complete(self) -> int:
         """Start processes until every GPU has the same number, and return the worker count."""
