@@ -18,24 +18,24 @@ def parse(text: Bytes1, separator: int, mark: int, width: int, cells: Doubles1) 
     """
     at = count = column = 0
     while at < text.size:
-        byte = text[at]
-        is_blank = (separator == SPACE) & ((byte == SPACE) | (byte == TAB))
-        if is_blank | (((byte == NEWLINE) | (byte == RETURN)) & (column % width == 0)):
+        byte = text[np.uintp(at)]
+        if byte <= SPACE:
+            ends_line = (byte == NEWLINE) | (byte == RETURN)
+            is_blank = (separator == SPACE) & ((byte == SPACE) | (byte == TAB))
+            if not (is_blank | (ends_line & ((column == 0) | (column == width)))):
+                return -1
             at, column = at + 1, column * is_blank
             continue
         is_negative = byte == MINUS
         at += is_negative
-        number = digits = 0
-        point = -1
-        while True:
-            byte = text[np.uintp(at)]
-            if ZERO <= byte <= ZERO + 9:
-                number, digits = 10 * number + byte - ZERO, digits + 1
-            elif (byte == mark) & (point < 0):
-                point = digits
-            else:
-                break
-            at += 1
+        start, number, decimals = at, 0, 0
+        while np.uint8(text[np.uintp(at)] - ZERO) < 10:
+            number, at = 10 * number + (text[np.uintp(at)] & 15), at + 1
+        digits = at - start
+        at += text[np.uintp(at)] == mark
+        while np.uint8(text[np.uintp(at)] - ZERO) < 10:
+            number, at, decimals = 10 * number + (text[np.uintp(at)] & 15), at + 1, decimals + 1
+        byte, digits = text[np.uintp(at)], digits + decimals
         column += 1
         if (column < width) & (separator != SPACE):
             is_ended, at = byte == separator, at + 1
@@ -43,8 +43,8 @@ def parse(text: Bytes1, separator: int, mark: int, width: int, cells: Doubles1) 
             is_ended = (byte == NEWLINE) | (byte == RETURN) | (byte == SPACE) | (byte == TAB)
         if not is_ended or digits == 0 or digits > MAX_DIGITS or column > width:
             return -1
-        value = number / POWERS[digits - point if point >= 0 else 0]
-        cells[count], count = -value if is_negative else value, count + 1
+        value = number / POWERS[np.uintp(decimals)]
+        cells[np.uintp(count)], count = -value if is_negative else value, count + 1
     return count
 
 
