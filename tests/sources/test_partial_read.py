@@ -35,8 +35,8 @@ def stall(monkeypatch, staging, *, spoil):
     """
     unzipped, attempts, commits = streams._unzipped, [], []
 
-    def stalling(member, packed, step, cores):
-        content = b"".join(unzipped(member, packed, step, cores))
+    def stalling(member, packed, step):
+        content = b"".join(unzipped(member, packed, step))
         if member.path.endswith(".flt") and step >= streams.BULK // 2:
             attempts.append(threading.get_ident())
             yield bytes(9000) if len(attempts) <= spoil else content[:9000]

@@ -1,4 +1,4 @@
-"""Unpack a job's first sources at once, each on several cores if those would otherwise idle.
+"""Unpack a job's first sources at once, while its workers are still starting.
 
 Workers that share the scratch folder find them there. Errors are ignored here, because the task
 that needs the source gets the same error, and reports it.
@@ -15,7 +15,6 @@ from tilepipe.model.plan import Chunk
 from tilepipe.sources.unpack import unpack
 
 _THREAD_BYTES = 256 << 20  # of a memory limit; a thread uses about a quarter
-_MIN_CORES, _MAX_CORES = 3, 8  # per archive member: fewer gain nothing, more wait on writes
 
 
 def prefetch(run: Run, chunks: Sequence[Chunk], scratch: Scratch, *, by_rows: bool) -> ThreadPool:
@@ -23,8 +22,7 @@ def prefetch(run: Run, chunks: Sequence[Chunk], scratch: Scratch, *, by_rows: bo
     each = [run.threads, run.memory_limit and run.memory_limit // _THREAD_BYTES]
     limits = [limit * (run.workers or 1) for limit in each if limit is not None]
     cores = max(min([usable_cores() - 1, *limits]), 1)
-    rasters, pool = first_to_unpack(chunks, cores, by_rows=by_rows), ThreadPool(cores, "unpack")
-    for raster in rasters:
-        share = cores // len(rasters)
-        pool.submit(unpack, raster, scratch, min(share, _MAX_CORES) if share >= _MIN_CORES else 1)
+    pool = ThreadPool(cores, "unpack")
+    for raster in first_to_unpack(chunks, cores, by_rows=by_rows):
+        pool.submit(unpack, raster, scratch)
     return pool

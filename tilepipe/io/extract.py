@@ -12,7 +12,7 @@ from tilepipe.core.interrupts import checkpoint
 from tilepipe.io.entries import Entry, File, Member, as_utf8, identity
 from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
-from tilepipe.io.streams import Block, ReadAt, blocks, file_reader, sliced, unpacked
+from tilepipe.io.streams import ReadAt, blocks, file_reader, sliced, unpacked
 
 OnWritten = Callable[[int], object]  # called with the number of bytes written so far
 
@@ -60,26 +60,24 @@ def _key(entry: Entry) -> str:
     return fingerprint(identity(entry), entry.path)
 
 
-def extract(
-    entry: Entry, path: Path, scratch: Scratch, progress: OnWritten | None = None, cores: int = 1
-) -> None:
+def extract(entry: Entry, path: Path, scratch: Scratch, progress: OnWritten | None = None) -> None:
     """Write an entry's unpacked bytes to `path`, reusing a copy in scratch if there is one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not scratch.move_out(_key(entry), "it", path):  # planning may have had to fetch it
-        _write(_stream(entry, scratch, cores), path, entry.size, progress)
+        _write(_stream(entry, scratch), path, entry.size, progress)
 
 
-def _stream(entry: Entry, scratch: Scratch, cores: int = 1) -> Iterator[Block]:
+def _stream(entry: Entry, scratch: Scratch) -> Iterator[bytes]:
     if isinstance(entry, Member):
         step = entry.outermost.location.store.read_size
-        return unpacked(entry, range_reader(entry.archive, scratch), step, cores)
+        return unpacked(entry, range_reader(entry.archive, scratch), step)
     if entry.has_ranges:
         return blocks(file_reader(entry), 0, entry.size)
     return entry.location.store.download(entry.location.address, entry.version)
 
 
 def _write(
-    stream: Iterator[Block], path: Path, size: int = 0, progress: OnWritten | None = None
+    stream: Iterator[bytes], path: Path, size: int = 0, progress: OnWritten | None = None
 ) -> None:
     """Write a stream to `path`, reporting progress to the callback if there is one.
 
@@ -87,7 +85,7 @@ def _write(
     """
     with path.open("wb") as file, ThreadPoolExecutor(1) as writer:
 
-        def write(block: Block) -> None:
+        def write(block: bytes) -> None:
             file.write(block)
             if progress:
                 file.flush()

@@ -14,9 +14,7 @@ from isal import igzip_lib, isal_zlib
 
 from tilepipe.errors import TilepipeError
 from tilepipe.io.entries import Entry, File, Member
-from tilepipe.io.inflate import MAX_OUT, SEGMENT, inflate
 
-Block = bytes | memoryview
 ReadAt = Callable[[int, int], bytes]  # (offset, size); short only at the end of the file
 
 BULK = 16 << 20  # bytes per step; steps are large because each one waits for the GIL
@@ -111,7 +109,7 @@ def sliced(read_at: ReadAt, start: int, length: int) -> ReadAt:
     return lambda offset, size: read_at(start + offset, max(min(size, length - offset), 0))
 
 
-def unpacked(member: Member, archive: ReadAt, step: int = BULK, cores: int = 1) -> Iterator[Block]:
+def unpacked(member: Member, archive: ReadAt, step: int = BULK) -> Iterator[bytes]:
     """Yield a member's unpacked bytes, and raise if they fail any check that its format has."""
     try:
         if member.packing == "slice":
@@ -120,12 +118,12 @@ def unpacked(member: Member, archive: ReadAt, step: int = BULK, cores: int = 1) 
             yield from _multistream(member, blocks(archive, 0, member.packed_size, step), step)
         else:
             packed = _packed(member, archive, step)
-            yield from _checked(member, _unzipped(member, packed, step, cores))
+            yield from _checked(member, _unzipped(member, packed, step))
     except (igzip_lib.IsalError, lzma.LZMAError, OSError, ValueError) as error:  # type: ignore[misc]
         raise damaged(member, f"it does not inflate ({error})") from error
 
 
-def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
+def _checked(member: Member, stream: Iterable[bytes]) -> Iterator[bytes]:
     size = crc = 0
     for block in stream:
         size, crc = size + len(block), isal_zlib.crc32(block, crc)
@@ -138,11 +136,9 @@ def _checked(member: Member, stream: Iterable[Block]) -> Iterator[Block]:
         raise damaged(member, "its CRC is wrong")
 
 
-def _unzipped(member: Member, packed: Iterable[bytes], step: int, cores: int) -> Iterator[Block]:
+def _unzipped(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:
     if member.packing == "stored":
         yield from packed
-    elif member.packing == "deflate" and cores > 1 and _suits_parallel_inflate(member):
-        yield from inflate(packed, cores)
     elif member.packing == "deflate64":
         from inflate64 import Inflater
 
@@ -159,15 +155,6 @@ def _unzipped(member: Member, packed: Iterable[bytes], step: int, cores: int) ->
         raise TilepipeError(
             f"{member}: it is packed with neither Deflate, Deflate64 nor bzip2. Unzip it first."
         )
-
-
-def _suits_parallel_inflate(member: Member) -> bool:
-    """Return whether a member is worth inflating in parallel.
-
-    It is not if it is small or barely compressed, or if its inflated segments would be too large.
-    """
-    shrinks = 1.05 < member.size / max(member.packed_size, 1) < 0.75 * MAX_OUT / SEGMENT
-    return shrinks and member.packed_size > 2 * SEGMENT
 
 
 def _multistream(member: Member, packed: Iterable[bytes], step: int) -> Iterator[bytes]:

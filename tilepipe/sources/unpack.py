@@ -13,7 +13,7 @@ from tilepipe.sources.readers import reader_for_driver
 
 
 @contextmanager
-def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
+def on_disk(raster: Raster, scratch: Scratch) -> Iterator[Path]:
     """Yield the path of a raster's main file in scratch, unpacking it first if necessary.
 
     The sidecars that it needs are beside it, and all CRCs have been checked.
@@ -27,17 +27,17 @@ def on_disk(raster: Raster, scratch: Scratch, cores: int = 1) -> Iterator[Path]:
             for name, entry in names.items():
                 if name != main and reader.needs_sidecar(name):
                     extract(entry, folder / name, scratch)
-            reader.extract(names[main], folder / main, scratch, progress, cores)
+            reader.extract(names[main], folder / main, scratch, progress)
         reader.decode(raster, folder / main)
 
     with scratch.holding(raster.key, raster.size, fill) as folder:
         yield folder / main
 
 
-def unpack(raster: Raster, scratch: Scratch, cores: int = 1) -> str:
+def unpack(raster: Raster, scratch: Scratch) -> str:
     """Unpack a raster into scratch ahead of the tasks that read it.
 
     Return the name of the attempt that succeeded, or "" if the raster allows no partial reads.
     """
-    with on_disk(raster, scratch, cores):
+    with on_disk(raster, scratch):
         return latest_attempt(raster, scratch).name

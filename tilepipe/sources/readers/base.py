@@ -78,15 +78,10 @@ class Reader(Protocol):
         return True
 
     def extract(
-        self,
-        entry: Entry,
-        path: Path,
-        scratch: Scratch,
-        progress: OnWritten | None = None,
-        cores: int = 1,
+        self, entry: Entry, path: Path, scratch: Scratch, progress: OnWritten | None = None
     ) -> None:
         """Write a raster's main file to `path` in scratch."""
-        extract(entry, path, scratch, progress, cores)
+        extract(entry, path, scratch, progress)
 
     def decode(self, raster: Raster, path: Path) -> None:
         """Change the file in scratch, once, into a form that is quick to read by window."""

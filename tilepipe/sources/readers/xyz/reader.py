@@ -88,18 +88,13 @@ class XyzReader(Reader):
         return True
 
     def extract(
-        self,
-        entry: Entry,
-        path: Path,
-        scratch: Scratch,
-        progress: OnWritten | None = None,
-        cores: int = 1,
+        self, entry: Entry, path: Path, scratch: Scratch, progress: OnWritten | None = None
     ) -> None:
         """Write the file's grid to `path`. A local file is parsed where it lies."""
         if isinstance(entry, File) and is_on_disk(entry):
             text = entry.location
         else:
-            extract(entry, path, scratch, cores=cores)
+            extract(entry, path, scratch)
             text = Location(str(path))
         _write_grid(entry, text, decoded := path.with_name("decoded.tif"), scratch.budget)
         decoded.replace(path)
