@@ -1,8 +1,6 @@
 """Turn float32 heights into the values that an output stores, and back."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +8,9 @@ from numpy.typing import NDArray
 
 from tilepipe.core.grid import Heights
 from tilepipe.core.output_spec import OutputSpec
+from tilepipe.kernels.cpu import native
 from tilepipe.kernels.pixels import HALVINGS, height_stats
 
-Convert = Callable[[Heights], NDArray[Any]]
-
-_SLAB_ROWS = 32  # rows rounded at a time, so that the float64 copy stays in the cache
 _NODATA_CLEARANCE = 7e-7  # relative; GDAL reads floats within about 5e-7 of nodata as nodata
 
 
@@ -36,16 +32,14 @@ def avoid_nodata(nodata: float, heights: Heights) -> Heights:
     return heights
 
 
-def round_to_integers(
-    heights: Heights, low: float, high: float, nodata: float, convert: Convert = np.asarray
+def _round_to_integers(
+    spec: OutputSpec, heights: Heights, scale: float = 1, offset: float = 0
 ) -> None:
-    """Round in place to whole numbers from `low` to `high`, none of them `nodata`."""
-    for top in range(0, len(heights), _SLAB_ROWS):
-        slab = heights[top : top + _SLAB_ROWS]
-        halves = np.add(convert(slab), 0.5, dtype=np.float64)  # exact in float64
-        whole = np.floor(halves, out=halves).clip(low, high, out=halves)
-        whole[whole == nodata] = nodata + 1 if nodata == low else nodata - 1
-        slab[:] = whole
+    """Scale and round in place, to whole numbers that the type holds and that are not nodata."""
+    assert heights.dtype == np.float32, "the kernel is given only an address"
+    assert heights[:1].flags.c_contiguous, "the kernel takes whole rows"
+    place, limits = (heights.ctypes.data, heights.strides[0], *heights.shape), np.iinfo(spec.dtype)
+    native.load("common")["round_whole"](*place, scale, offset, limits.min, limits.max, spec.nodata)
 
 
 def from_stored(stored: NDArray[Any], spec: OutputSpec) -> Heights:
@@ -94,10 +88,9 @@ def pack(spec: OutputSpec, heights: Heights) -> Heights:
     if not spec.is_scaled:
         return quantize(spec, heights)
     if spec.dtype == "float32":
-        heights[:] = _scaled(spec, heights)
+        heights[:] = np.subtract(heights, spec.offset, dtype=np.float64) / spec.scale
         return quantize(spec, heights)
-    limits, convert = np.iinfo(spec.dtype), partial(_scaled, spec)
-    round_to_integers(heights, float(limits.min), float(limits.max), spec.nodata, convert)
+    _round_to_integers(spec, heights, spec.scale, spec.offset)
     return heights
 
 
@@ -111,10 +104,6 @@ def halve_stored(spec: OutputSpec, stored: Heights) -> Heights:
     halve = HALVINGS[spec.product.overviews]
     is_angle = spec.is_scaled and spec.product.overviews == "direction"
     return pack(spec, halve(unpack(spec, stored))) if is_angle else halve(stored)
-
-
-def _scaled(spec: OutputSpec, heights: Heights) -> NDArray[np.float64]:
-    return np.subtract(heights, spec.offset, dtype=np.float64) / spec.scale
 
 
 def snap(spec: OutputSpec, quantized: Heights) -> Heights:
@@ -142,8 +131,7 @@ def quantize(spec: OutputSpec, heights: Heights) -> Heights:
     """Round, in place, to numbers that the output's type can store. Voids stay NaN."""
     if spec.dtype == "float32":
         return avoid_nodata(spec.nodata, heights)
-    limits = np.iinfo(spec.dtype)
-    round_to_integers(heights, float(limits.min), float(limits.max), spec.nodata)
+    _round_to_integers(spec, heights)
     return heights
 
 

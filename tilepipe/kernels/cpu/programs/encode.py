@@ -1,4 +1,4 @@
-"""Apply TIFF's predictor to a tile of floats, and compress one whose low bytes are noise.
+"""Round heights, apply TIFF's predictor to floats, and compress a tile whose low bytes are noise.
 
 After the predictor, a row is four planes of bytes. In resampled terrain the last two are usually
 random, and searching them for repeats takes most of a library's time. `deflate` stores those, and
@@ -10,7 +10,7 @@ import numpy as np
 
 from tilepipe.kernels.cpu.programs.huffman import build_code, put
 from tilepipe.kernels.cpu.programs.jit import Bytes1, Bytes2, Ints2, Longs2, entry, inlined
-from tilepipe.kernels.cpu.programs.simd import COPIED, copy_bytes, load_word
+from tilepipe.kernels.cpu.programs.simd import COPIED, copy_bytes, floats_at, load_word
 
 END, SYMBOLS, DISTANCES, REPEAT = 256, 286, 2, 16
 LONGEST = 14  # bits in a code, so that four can be written at once
@@ -28,6 +28,28 @@ def _run_token(words: int) -> tuple[int, int, int]:
 
 
 RUNS = np.array([_run_token(words) for words in range(MAX_RUN + 1)])
+
+
+@entry
+def round_whole(
+    address: int,
+    stride: int,
+    rows: int,
+    cols: int,
+    scale: float,
+    offset: float,
+    low: float,
+    high: float,
+    nodata: float,
+) -> None:
+    """Scale floats and round them half up, to between the limits and never to `nodata`."""
+    beside = nodata + 1 if nodata == low else nodata - 1
+    for row in range(rows):
+        heights = floats_at(address + row * stride)
+        for i in range(cols):
+            whole = np.floor((np.float64(heights[i]) - offset) / scale + 0.5)
+            whole = low if whole < low else high if whole > high else whole
+            heights[i] = beside if whole == nodata else whole
 
 
 @entry
