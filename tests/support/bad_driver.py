@@ -29,7 +29,8 @@ _STOPS = {
 
 def for_workers(folder, *calls):
     """A folder for PYTHONPATH, which has worker processes call these: (name, arguments...)."""
-    lines = ["import sys", f"sys.path[:0] = {sys.path!r}"]  # with what PYTHONPATH held before
+    # This keeps what PYTHONPATH held before, but behind us, as Debian has a sitecustomize too.
+    lines = ["import sys", f"sys.path[:0] = {[str(folder / 'driver'), *sys.path]!r}"]
     lines += ["if any('worker' in word for word in sys.orig_argv[1:4]):"]
     lines += ["    from tests.support import bad_driver"]
     lines += [f"    bad_driver.{name}(setattr, *{rest!r})" for name, *rest in calls]
