@@ -10,8 +10,9 @@ from pyproj import Transformer
 from tests.support.jobs import job, plan, warp
 from tests.support.rasters import assert_same_bits, north_up, write_raster
 from tests.support.surfaces import centres, globe, places, write_surface
+from tilepipe.core.grid import EMPTY, Window
 from tilepipe.errors import TilepipeError
-from tilepipe.warp import resample
+from tilepipe.warp import mesh, resample
 
 EDGE = 20037508.342789244  # of Web Mercator
 MOLLWEIDE = "ESRI:54009"
@@ -136,6 +137,19 @@ def test_a_source_over_a_pole_circles_the_globe(tmp_path, backend, crs, pole):
     heights, grid = warp(job(sources, crs=4326, resolution=[1, 0.1]), backend)
     assert grid.bounds[::2] == (-180, 180)
     assert_is_the_globe(heights, grid, abs(places(grid)[1]) > 85.6, 0.02)
+
+
+@pytest.mark.parametrize("method", ["cubic", "average"])
+def test_a_part_of_a_block_round_a_pole_is_placed_as_in_the_whole(tmp_path, method):
+    source = write_raster(tmp_path / "world.tif", np.ones((90, 180), "f4"), north_up(-180, 90, 2))
+    planned = plan(job(source, crs=3413, resampling=method, **POLAR))
+    layer, block, method = planned.layers[0], planned.spec.grid.window, planned.sampling.method
+    whole = mesh.locate(layer, block, method)
+    for part in (*block.squares(64), Window(99, 0, 100, 200)):
+        own, located = mesh.locate_part(layer, block, part & block, method)
+        assert located == part & block
+        assert np.array_equal(own.origins, whole.origins[located.slices(EMPTY)])
+        assert np.array_equal(own.terms, whole.terms[located.slices(EMPTY)])
 
 
 def test_tiles_round_a_pole_do_not_depend_on_the_chunk_size(tmp_path):

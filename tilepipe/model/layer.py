@@ -157,13 +157,16 @@ class Layer:
         shift, holes = self.shift and self.shift.signature(), ["holes"] * bool(self.hole_limit)
         return [position, self.extent, tiles, shift, self.feather, *holes]  # it filled none
 
-    def unwrapped(self, x: Floats) -> Floats:
-        """Shift nearby source x positions by whole periods, to where the layer can be read."""
+    def unwrapped(self, x: Floats, middle: float | None = None) -> Floats:
+        """Shift nearby source x positions by whole periods, to where the layer can be read.
+
+        If they are only a part of some positions, `middle` is the middle one of all, unwrapped.
+        """
         period = self.projection.source_period
         if period is None:
             return x
         x = wrapped(x, period, near=self._middle)
-        middle = x.flat[x.size // 2]
+        middle = x.flat[x.size // 2] if middle is None else middle
         # A layer that wraps can be read past its edge, so x can stay continuous across the seam.
         return wrapped(x, period, near=middle) if self.wrap_width and np.isfinite(middle) else x
 

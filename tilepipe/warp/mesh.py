@@ -39,6 +39,23 @@ class _Superblock(NamedTuple):
 
 def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
     """Return a block's source positions, as weight tables if it is separable or else as a mesh."""
+    return locate_part(layer, block, block, method)[0]
+
+
+def locate_part(
+    layer: Layer, block: Window, part: Window, method: Method
+) -> tuple[Mesh | Axes, Window]:
+    """Return source positions for a part of a block, and the window that they describe.
+
+    That is the whole block, unless each pixel needs PROJ.
+    """
+    if positions := _tabulated(layer, block, method):
+        return positions, block
+    area = block if layer.shift else part  # a datum's offsets share the mesh's corner
+    return _pixel_mesh(layer.without_tiles, block, area, method), area
+
+
+def _tabulated(layer: Layer, block: Window, method: Method) -> Mesh | Axes | None:
     square = next(block.squares(SUPERBLOCK))
     superblock = _superblock(layer.without_tiles, square, method)
     if superblock.is_separable and (axes := separable_axes(layer, block, method)):
@@ -52,13 +69,13 @@ def locate(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
 
 
 @job_cache(maxsize=4)  # the parts of a chunk share blocks
-def _located_alone(layer: Layer, block: Window, method: Method) -> Mesh | Axes:
+def _located_alone(layer: Layer, block: Window, method: Method) -> Mesh | Axes | None:
     points = _points(layer, block, _COARSEST)
     if is_separable(layer, block, points, 1 << _COARSEST) and (
         axes := separable_axes(layer, block, method)
     ):
         return axes
-    return _refined(layer, block, points, 1) or _pixel_mesh(layer, block, method)
+    return _refined(layer, block, points, 1)
 
 
 def mesh_source_window(mesh: Mesh, part: Window, method: Method, layer: Layer) -> Window:
@@ -120,13 +137,19 @@ def _refined(layer: Layer, area: Window, points: Floats, finest: int) -> Mesh | 
     return _mesh(shift, corner, (right - corner) / step, (below - corner) / step, twist / step**2)
 
 
-def _positions(layer: Layer, u: Floats, v: Floats) -> Floats:
+def _positions(layer: Layer, u: Floats, v: Floats, middle: float | None = None) -> Floats:
     """Return exact source positions at target columns `u` and rows `v`, as [row, column, x | y].
 
     The x values are continuous across the antimeridian where they can be.
     """
     x, y = layer.projection.to_source(*np.meshgrid(u, v))
-    return np.stack([layer.unwrapped(x), y], axis=-1)
+    return np.stack([layer.unwrapped(x, middle), y], axis=-1)
+
+
+def _some_positions(layer: Layer, u: Floats, v: Floats, wanted: Window) -> Floats:
+    """Return a window of what `_positions` would, to the bit."""
+    (row, col), (rows, cols) = divmod(u.size * v.size // 2, u.size), wanted.slices(EMPTY)
+    return _positions(layer, u[cols], v[rows], _positions(layer, u[[col]], v[[row]])[0, 0, 0])
 
 
 def _points(layer: Layer, block: Window, shift: int) -> Floats:
@@ -186,13 +209,17 @@ def _halvings_needed(points: Floats) -> int:
     return math.ceil(math.log2(max(math.sqrt(error / _TOLERANCE), length / _MAX_CELL_LENGTH, 1)))
 
 
-def _pixel_mesh(layer: Layer, block: Window, method: Method) -> Mesh:
-    """Return a mesh with one cell for each pixel.
+@job_cache(maxsize=2)
+def _pixel_mesh(layer: Layer, block: Window, part: Window, method: Method) -> Mesh:
+    """Return a mesh with one cell for each pixel in a part of a block.
 
-    This serves blocks that hold a pole, a discontinuity of the projection or the edge of the map.
+    This serves blocks that hold a pole, a discontinuity of the projection or the edge of the map,
+    and those whose pixels each span dozens of the source's.
     """
     u, v = np.arange(block.left, block.right + 1.0), np.arange(block.top, block.bottom + 1.0)
-    centres, corners = _positions(layer, u[:-1] + 0.5, v[:-1] + 0.5), _positions(layer, u, v)
+    within = part.relative_to(block)
+    centres = _some_positions(layer, u[:-1] + 0.5, v[:-1] + 0.5, within)
+    corners = _some_positions(layer, u, v, within | within.moved(1, 1))
 
     def towards(corner: Floats) -> Floats:
         rays = corner - centres

@@ -15,7 +15,7 @@ from tilepipe.model.layer import Layer, ReadWindow
 from tilepipe.model.plan import WarpSpec
 from tilepipe.warp.axes import axes_source_window
 from tilepipe.warp.datum_shift import block_offsets, finish_shift
-from tilepipe.warp.mesh import locate, mesh_source_window
+from tilepipe.warp.mesh import locate_part, mesh_source_window
 
 WINDOW_PIXELS = 16 << 20  # source pixels in memory at once
 _MAX_WINDOW_PIXELS = 4 * WINDOW_PIXELS  # for a single target pixel, which cannot be split
@@ -96,16 +96,16 @@ def _batches(
     pieces: list[Piece] = []
     for block, pixels in regions:
         with stage("locate"):
-            positions = locate(layer, block, method)
+            positions, located = locate_part(layer, block, pixels, method)
         with stage("heights") if layer.shift else nullcontext():
             offsets = block_offsets(layer, block, target)
-        for part, reach in _parts(layer, positions, pixels.relative_to(block), method):
+        for part, reach in _parts(layer, positions, pixels.relative_to(located), method):
             if pieces and ((window | reach).pixels > WINDOW_PIXELS or cells > _BATCH_CELLS):
                 yield window, pieces
                 window, cells, pieces = EMPTY, 0, []
             window |= reach
             cells += positions.origins.size // 2 if isinstance(positions, Mesh) else 0
-            placed = block.relative_to(area)
+            placed = located.relative_to(area)
             pieces.append(Piece(positions, placed, part.moved(placed.left, placed.top), offsets))
     if pieces:
         yield window, pieces
