@@ -8,7 +8,7 @@ damaged. Only Deflate's checksum is checked here, since GDAL skips it if a block
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -164,12 +164,18 @@ class TiffBlocks:
         if starts is None:
             return None
         edges = np.concatenate([[0], *(it[1:] + top for it, top in zip(ends, tops, strict=False))])
-        streams = np.stack([8 * starts, 8 * (starts + lengths), edges[:-1], edges[1:]], axis=1)
+        row = self.row_bytes * (self.predictor == 3 and self.dtype == np.float32)
+        rows = np.full_like(starts, row)  # of floats whose predictor the device undoes too
+        streams = np.stack(
+            [8 * starts, 8 * (starts + lengths), edges[:-1], edges[1:], rows], axis=1
+        )
         if (out := device.decode(fetched.contents, streams)) is None:
             return None
         # The device's memory is lent, so no result may be a view of it.
-        decoded = (it if self.predictor == 3 else it.copy() for it in np.split(out, tops[1:-1]))
-        return (self._joined(each, decoded) for each in columns)
+        decoded = (it.copy() for it in np.split(out, tops[1:-1]))
+        return (
+            (replace(self, predictor=1) if row else self)._joined(each, decoded) for each in columns
+        )
 
     def stream(self, file: File, strip: Window) -> Iterator[Stored]:
         """Yield the rows of one strip, a few at a time."""

@@ -103,3 +103,21 @@ __kernel void lzw(__global const uchar *packed, __global const int *streams, __g
     if (me == 0)
         filled[get_global_id(1)] = at >= end ? 1u : 0u;
 }
+
+/* Undo predictor 3 for float32, with one work-group for each row of `size` bytes. */
+__kernel void unpredict(__global const uchar *predicted, int size, __global uchar *floats)
+{
+    __local int sums[LARGEST_GROUP];
+    const int me = convert_int(get_local_id(0)), items = convert_int(get_local_size(0));
+    const int share = (size + items - 1) / items, width = size / 4;
+    const int first = min(me * share, size), last = min(first + share, size);
+    const size_t row = get_global_id(1) * convert_uint(size);
+    int own = 0;
+    for (int at = first; at < last; at++)
+        own += predicted[row + at];
+    int total = running_sum(sums, own) - own;
+    for (int at = first; at < last; at++) {
+        total += predicted[row + at];
+        floats[row + 4 * (at % width) + 3 - at / width] = convert_uchar(total & 255);
+    }
+}

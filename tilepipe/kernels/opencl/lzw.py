@@ -6,6 +6,7 @@ from itertools import accumulate
 import imagecodecs
 import numpy as np
 
+from tilepipe.kernels.cpu import native
 from tilepipe.kernels.lzw import LEAD, SINGLE_BYTES, SPARE, Bytes, Streams, decode_lzw
 from tilepipe.kernels.opencl.context import POISON, Context, DeviceBusy
 
@@ -22,6 +23,7 @@ class LzwDecoder:
         self._context, self._bytes_until_check = context, 0
         self._random = np.random.default_rng(0)
         self._kernel = context.kernels("lzw.cl", {})["lzw"]
+        self._unpredict = context.kernels("lzw.cl", {})["unpredict"]
 
     def decode(self, pieces: Sequence[bytes], streams: Streams) -> Bytes | None:
         """Do as `Backend.decode` says. Raise DeviceError if a check finds a wrong result."""
@@ -57,23 +59,39 @@ class LzwDecoder:
         pool, size = self._context.pool, sum(map(len, pieces))
         packed, out = (pool.empty((it,), np.uint8) for it in (size + 2, int(streams[-1, 3])))
         np.concatenate([np.frombuffer(each, np.uint8) for each in pieces], out=packed[:size])
-        filled, table = np.empty(len(streams), np.uint32), streams.astype(np.int32)
+        filled, table = np.empty(len(streams), np.uint32), streams[:, :4].astype(np.int32)
         with self._context.locked_queue(patience) as queue:
             given = queue.uploaded("source", packed), queue.uploaded("tables", table)
             made = queue.buffer("out", out.size), queue.filled("sizes", len(streams), POISON)
             # Large groups finish each stream soonest, and small ones let more run at once.
             group = queue.group_shape(self._kernel, 1024 if len(streams) < 128 else 256, 1)
             queue.launch(self._kernel, (1, len(streams)), group, *given, *made)
-            queue.download(made[0], out)
+            result = made[0]
+            if streams.shape[1] > 4 and (row := int(streams[0, 4])):
+                result, group = (
+                    queue.buffer("floats", out.size),
+                    queue.group_shape(self._unpredict, 128, 1),
+                )
+                queue.launch(
+                    self._unpredict, (1, out.size // row), group, made[0], np.int32(row), result
+                )
+            queue.download(result, out)
             queue.download(made[1], filled)
         if filled.max() > 1:
             raise self._context.fault("a kernel left a tile undecoded")
         return packed, out if filled.all() else None
 
-    def _check(self, packed: Bytes, out: Bytes, bit: int, end_bit: int, at: int, end: int) -> None:
+    def _check(
+        self, packed: Bytes, out: Bytes, bit: int, end_bit: int, at: int, end: int, row: int = 0
+    ) -> None:
         data = np.pad(packed[bit // 8 : end_bit // 8], (LEAD, 0))
         right = np.empty(SINGLE_BYTES + end - at + SPARE, np.uint8)
         stream = np.array([[8 * LEAD, 8 * len(data), SINGLE_BYTES, len(right) - SPARE]])
         is_filled = decode_lzw(data, stream, right)
-        if not is_filled or not np.array_equal(right[SINGLE_BYTES:-SPARE], out[at:end]):
+        right = right[SINGLE_BYTES:-SPARE]
+        if row:
+            native.load("common")["unpredict"](
+                right.reshape(-1, row).copy(), right.reshape(-1, row)
+            )
+        if not is_filled or not np.array_equal(right, out[at:end]):
             raise self._context.fault("it decoded a tile wrongly")
