@@ -33,12 +33,12 @@ def test_each_worker_gets_its_own_device_until_they_run_out(tmp_path):
 def test_the_lock_holds_between_processes_and_dies_with_its_holder(tmp_path):
     holder = (
         "import sys, time; from tilepipe.devices.lock import device_lock\n"
-        "with device_lock(sys.argv[1])(None): print(flush=True); time.sleep(100)"
+        "with device_lock(sys.argv[1]): print(flush=True); time.sleep(100)"
     )
     entered = threading.Event()
 
     def enter():
-        with device_lock(str(tmp_path))(None):
+        with device_lock(str(tmp_path)):
             entered.set()
 
     with running(sys.executable, "-c", holder, tmp_path, stdout=subprocess.PIPE) as process:
@@ -54,7 +54,7 @@ def test_sources_are_read_outside_the_lock(tmp_path, opencl, monkeypatch):
     events, original = [], WindowReader.read
 
     @contextmanager
-    def lock(_):
+    def lock():
         events.append("lock")
         yield
         events.append("unlock")

@@ -147,16 +147,6 @@ def test_the_chunks_of_a_device_that_lies_are_redone(tmp_path, source, driver):
 
 
 @pytest.mark.slow
-def test_nothing_that_a_device_decoded_wrongly_is_used_again(tmp_path, driver):
-    source = write_raster(tmp_path / "hills.tif", hills(960, 900), compress="lzw")
-    driver(("passes_for_a_gpu",), ("decodes_wrongly_after", 0))
-    [quarantined] = run(tmp_path, job(source, run=OPENCL))["quarantined"]
-    assert "decoded a tile wrongly" in quarantined["reason"]
-    assert quarantined["wrong_numbers"]
-    assert_as_on_the_cpu(tmp_path, source)
-
-
-@pytest.mark.slow
 def test_the_parts_of_a_device_that_lies_are_redone(tmp_path, source, driver, monkeypatch):
     monkeypatch.setattr(parts, "WINDOW_PIXELS", 100_000)
     driver(("goes_wrong_after", 4))

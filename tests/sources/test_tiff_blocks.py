@@ -278,12 +278,13 @@ def test_a_job_decodes_each_block_once(tmp_path, monkeypatch, request, gdal_read
 
     def count(method):
         def counted(tiff, source, window):
-            decoded.update(product(range(window.top, window.bottom), [window.left]))
+            if window.width <= tiff.shape[1]:  # a wider window is decoded column by column
+                decoded.update(product(range(window.top, window.bottom), [window.left]))
             return method(tiff, source, window)
 
         return counted
 
-    for name in "_decode_column", "stream":
+    for name in "decode", "stream":
         monkeypatch.setattr(TiffBlocks, name, count(getattr(TiffBlocks, name)))
     # Cubic makes each chunk read into its neighbours' blocks.
     config = job(path, run={"chunk_size": 512, "threads": 3}, crs=UTM, resampling="cubic")

@@ -16,7 +16,6 @@ import pyopencl as cl
 
 from tilepipe.kernels.opencl.backend import OpenClBackend
 from tilepipe.kernels.opencl.deflate import Deflater
-from tilepipe.kernels.opencl.lzw import LzwDecoder
 
 # These are real crashes, as a driver's LLVM may have a handler that swallows a signal once.
 _STOPS = {
@@ -94,20 +93,6 @@ def garbles_tiles_after(patch, chunks):
         return run(deflater, levels, nodata)
 
     patch(Deflater, "_run", garbled)
-
-
-def decodes_wrongly_after(patch, launches):
-    """The first wrong results escape the spot check, so they are cached."""
-    run, count = LzwDecoder._run, itertools.count()
-
-    def wrong(decoder, pieces, streams, _=None):
-        packed, out = run(decoder, pieces, streams)
-        if (number := next(count)) > launches:
-            out[::4] ^= 0x40
-            decoder._bytes_until_check = 1 << 60 if number == launches + 1 else 0
-        return packed, out
-
-    patch(LzwDecoder, "_run", wrong)
 
 
 def stops_in(patch, call, how, after=0, once=None):

@@ -15,7 +15,6 @@ from tilepipe.devices.terrain_checks import terrain_self_test
 from tilepipe.kernels.levels import Levels
 from tilepipe.kernels.opencl.backend import OpenClBackend
 from tilepipe.kernels.opencl.deflate import Deflater
-from tilepipe.kernels.opencl.lzw import LzwDecoder
 
 FAULTS = {"stray": "out[get_global_id(0) + 1] = 1;", "race": "out[0] = get_global_id(0);"}
 
@@ -39,8 +38,6 @@ def exercise(device, folder):
             np.testing.assert_allclose(warp(config, backend)[0], warp(config)[0], atol=0.05)
     backend.context.buffers.clear()
     assert terrain_self_test(backend) is None
-    backend.context.buffers.clear()
-    LzwDecoder(backend.context).self_test()
     backend.context.buffers.clear()
     deflater = Deflater(backend.context, side=16)
     deflater.self_test()

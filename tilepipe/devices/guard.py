@@ -2,10 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-
-from locket import LockError
 
 from tilepipe.core.grid import Heights
 from tilepipe.core.methods import Method
@@ -18,9 +16,8 @@ from tilepipe.devices.terrain_checks import terrain_self_test, terrain_spot_chec
 from tilepipe.devices.watchdog import HangWatchdog
 from tilepipe.kernels.interface import Encoded, Launch
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.lzw import Bytes, Streams
 from tilepipe.kernels.opencl.backend import OpenClBackend
-from tilepipe.kernels.opencl.context import DeviceBusy, DeviceError
+from tilepipe.kernels.opencl.context import DeviceError
 from tilepipe.kernels.terrain import TerrainLaunch
 
 
@@ -38,7 +35,7 @@ class GuardedBackend:
         self._lock = device_lock(found.identity)
         self._self_test_lock = threading.Lock()
         self._tested: set[Method] = set()
-        self._is_terrain_tested = self._is_decoder_tested = False
+        self._is_terrain_tested = False
         self._launches = itertools.count()
         with self._recording_faults(), watchdog.using(self.device_id):
             self._backend = OpenClBackend(found.handle, self._locked)
@@ -57,15 +54,6 @@ class GuardedBackend:
     def allocate(self, shape: tuple[int, int]) -> Heights:
         with self._recording_faults():
             return self._backend.allocate(shape)
-
-    def decode(self, pieces: Sequence[bytes], streams: Streams) -> Bytes | None:
-        with self._self_test_lock, self._recording_faults():
-            if not self._is_decoder_tested:
-                with self._watchdog.using(self.device_id), stage("self-test"):
-                    self._backend.prepare_decoder()
-                self._is_decoder_tested = True
-        with self._recording_faults(sampled=True):
-            return self._backend.decode(pieces, streams)
 
     def encode(self, levels: Levels, nodata: float) -> Encoded | None:
         with self._recording_faults(sampled=True):
@@ -92,14 +80,11 @@ class GuardedBackend:
             self._fail_if_wrong("a spot check", spot_check(launch, next(self._launches)))
 
     @contextmanager
-    def _locked(self, patience: float | None) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """Hold the device lock with the watchdog running, and record how long each stage takes."""
         with ExitStack() as stack:
-            try:
-                with stage(LOCK_WAIT):
-                    stack.enter_context(self._lock(patience))
-            except LockError:
-                raise DeviceBusy from None
+            with stage(LOCK_WAIT):
+                stack.enter_context(self._lock)
             self._raise_if_failed()  # it may have failed while this thread waited
             before = dict(self._backend.context.seconds)
             with stage(DEVICE), self._watchdog.using(self.device_id):

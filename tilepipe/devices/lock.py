@@ -6,26 +6,20 @@ device lock gives one thread at a time the use of a device.
 
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
+from typing import cast
 
 import locket
 
 from tilepipe.core.fingerprint import fingerprint
 from tilepipe.core.folders import temp_folder
 
-_RETRY_SECONDS = 0.0005
 
-
-def device_lock(identity: str) -> Callable[[float | None], AbstractContextManager[object]]:
-    """Return a function that gives the device's lock, which one thread on this machine may hold.
-
-    Given a number of seconds, the lock raises LockError unless it is free within them. It then
-    only looks now and again, so those who wait without a limit come first.
-    """
-    path = _lock_file(identity, "lock")
-    return lambda seconds: locket.lock_file(path, timeout=seconds, retry_period=_RETRY_SECONDS)
+def device_lock(identity: str) -> AbstractContextManager[object]:
+    """Return the device's lock, which one thread on this machine holds at a time."""
+    return cast(AbstractContextManager[object], locket.lock_file(_lock_file(identity, "lock")))
 
 
 def reserve_device(identities: Sequence[str], until: ExitStack) -> int:

@@ -27,8 +27,6 @@ from tilepipe.formats.pyramid import Node
 from tilepipe.formats.writer import Writer
 from tilepipe.io.scratch import Scratch
 from tilepipe.kernels.interface import Backend
-from tilepipe.kernels.lzw import Decoder
-from tilepipe.model.layer import ReadWindow
 from tilepipe.model.plan import Chunk, WarpSpec
 from tilepipe.sources.raster import Raster
 from tilepipe.sources.read import WindowReader
@@ -163,10 +161,7 @@ def warp_task(
     """
     (backend, device_id), unpack_ids = worker.backend(context), set[str]()
     reader = worker.reader(context)
-    decoder = Decoder(device_id.key, backend.decode) if backend.device.kind == "opencl" else None
-    read: ReadWindow = partial(reader.read, device=decoder)
-    if early:
-        read = partial(reader.read_partial, unpack_ids)
+    read = partial(reader.read_partial, unpack_ids) if early else reader.read
     surface, stats = warp_chunk(context.warp_spec, chunk.square, chunk.layers, backend, read)
     if is_part:
         planes = (surface.padded, surface.heights), (surface.window, surface.numbers)

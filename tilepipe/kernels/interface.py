@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from tilepipe.core.grid import Floats, Heights, Window
 from tilepipe.core.methods import TIE, Method, taps
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.lzw import Bytes, Streams
 from tilepipe.kernels.terrain import TerrainLaunch
 
 EncodedTile = bytes | memoryview | None  # None stands for one that is wholly void
@@ -136,12 +135,6 @@ class Backend(Protocol):
         """Return an uninitialised array, in the memory that this back end copies fastest.
 
         The other methods accept ordinary arrays too.
-        """
-
-    def decode(self, pieces: Sequence[bytes], streams: Streams) -> Bytes | None:
-        """Decode LZW streams, whose bits are counted through `pieces` laid end to end.
-
-        Return None to leave that work to the caller, as also if any stream is damaged.
         """
 
     def encode(self, levels: Levels, nodata: float) -> Encoded | None:

@@ -28,7 +28,6 @@ from tilepipe.io.location import Location
 from tilepipe.io.scratch import Scratch
 from tilepipe.io.streams import damaged
 from tilepipe.kernels.cpu import native
-from tilepipe.kernels.lzw import Decoder
 from tilepipe.sources.datasets import DatasetPool
 from tilepipe.sources.partial_read import allows_partial, latest_attempt, wait_for_rows
 from tilepipe.sources.raster import Raster
@@ -44,7 +43,6 @@ _REMOTE_PATCH_SIDE = 256  # since all of a patch is fetched
 _MAX_CACHED_WIDTH, _MAX_CACHED_PIXELS = 4096, 4 << 20  # a larger patch goes into scratch
 _BAND_PIXELS = 2 << 20  # in a patch that goes into scratch, if its blocks allow
 _LAYOUT_BYTES = 32 << 20
-_DEVICE_BYTES = 16 << 20  # that a device is asked to decode at once
 _BYTES_PER_DECODED_PIXEL = 12  # in the decoder, as stored, and as a height
 
 
@@ -55,7 +53,6 @@ class _Layout(NamedTuple):
     tiff: TiffBlocks | None = None
     rows: NDArray[np.int64] | None = None  # where each row starts, in a file of plain values
     dtype: np.dtype[Any] = np.dtype(np.float32)  # of those values
-    device: Decoder | None = None  # the one that may decode its blocks, for the chunk in hand
 
     @property
     def uses_scratch(self) -> bool:
@@ -82,9 +79,7 @@ class WindowReader:
         self._layouts = SharedCache[tuple[str, int], _Layout](_LAYOUT_BYTES, lambda it: it.size)
         self._patches = SharedCache[tuple[str, Window], Heights](cache_bytes, lambda it: it.nbytes)
 
-    def read(
-        self, raster: Raster, window: Window, out: Heights, device: Decoder | None = None
-    ) -> None:
+    def read(self, raster: Raster, window: Window, out: Heights) -> None:
         """Fill `out` with a window of a raster, as heights with NaN for voids."""
         if raster.flipped:
             top, bottom = raster.grid.height - window.bottom, raster.grid.height - window.top
@@ -92,8 +87,6 @@ class WindowReader:
         with self._main_file(raster) as file:
             make = partial(map, lambda _: self._layout(raster, file))
             [(_, layout)] = self._layouts.fetch([(raster.key, raster.overview)], make)
-            if layout.tiff and layout.tiff.codec == "lzw" and not layout.tiff.is_streamed:
-                layout = layout._replace(device=device)
             if not any(layout.patch):
                 self._read_directly(raster, file, layout, window, out)
             elif layout.uses_scratch:
@@ -191,7 +184,7 @@ class WindowReader:
         def decode(keys: list[tuple[str, Window]]) -> Iterator[Heights]:
             return self._decoded(raster, file, layout, [patch for _, patch in keys])
 
-        name = _patch_name(raster, layout)
+        name = _patch_name(raster)
         keys = [(name, patch) for patch in _patches(raster, layout, window)]
         with closing(self._patches.fetch(keys, decode)) as patches:
             for (_, patch), heights in patches:
@@ -208,7 +201,7 @@ class WindowReader:
                     return write(str(folder / "heights"), pieces)  # type: ignore[no-any-return]
             return write(str(folder / "heights"), self._decoded(raster, file, layout, [patch]))  # type: ignore[no-any-return]
 
-        name, waiting = _patch_name(raster, layout), _patches(raster, layout, window)
+        name, waiting = _patch_name(raster), _patches(raster, layout, window)
         random.Random(window.left).shuffle(waiting)  # neighbours need the same, and share the work
         put_off: set[Window] = set()
         for patch in waiting:  # the loop appends to this list
@@ -229,29 +222,20 @@ class WindowReader:
         self, raster: Raster, file: File, layout: _Layout, patches: Sequence[Window]
     ) -> Iterator[Heights]:
         """Yield the heights of each patch."""
-        tiff, device = layout.tiff, layout.device
-        fetched = tiff.fetch(file, patches) if tiff and not is_on_disk(file) else None
-        size = layout.patch[0] * layout.patch[1] * tiff.dtype.itemsize if tiff else 1
-        count = max(_DEVICE_BYTES // size, 1) if device else 1
-        for batch in (patches[at : at + count] for at in range(0, len(patches), count)):
-            packed = fetched or Fetched()
-            if tiff and tiff.codec and not tiff.is_streamed:
-                packed = fetched or tiff.fetch(file, batch)
-            if tiff and device and (values := tiff.decode_on(device, packed, batch)):
-                yield from (self._heights(raster, stored, None) for stored in values)
-            else:
-                yield from (self._decoded_here(raster, file, tiff, packed, it) for it in batch)
-
-    def _decoded_here(
-        self, raster: Raster, file: File, tiff: TiffBlocks | None, fetched: Fetched, patch: Window
-    ) -> Heights:
-        if tiff and tiff.codec and not tiff.is_streamed:
-            with suppress(Undecodable):
-                return self._heights(raster, tiff.decode(fetched, patch), None)
-        with self._datasets.lend(raster, _unpacked(raster, file)) as dataset:
-            dataset.fetched = fetched
-            stored, masked = dataset.read(patch)
-        return self._heights(raster, stored, masked)
+        tiff, fetched = layout.tiff, Fetched()
+        is_ours = tiff is not None and tiff.codec != "" and not tiff.is_streamed
+        if tiff and not is_on_disk(file):
+            fetched = tiff.fetch(file, patches)
+        for patch in patches:
+            if tiff and is_ours:
+                with suppress(Undecodable):
+                    packed = tiff.fetch(file, [patch]) if is_on_disk(file) else fetched
+                    yield self._heights(raster, tiff.decode(packed, patch), None)
+                    continue
+            with self._datasets.lend(raster, _unpacked(raster, file)) as dataset:
+                dataset.fetched = fetched
+                stored, masked = dataset.read(patch)
+            yield self._heights(raster, stored, masked)
 
     def _heights(self, raster: Raster, stored: Stored, masked: NDArray[np.bool_] | None) -> Heights:
         is_reusable = stored.dtype == np.float32 and stored.flags.c_contiguous
@@ -264,10 +248,9 @@ def _unpacked(raster: Raster, file: File) -> Path | None:
     return file.location.path if raster.needs_unpacking else None
 
 
-def _patch_name(raster: Raster, layout: _Layout) -> str:
+def _patch_name(raster: Raster) -> str:
     """Return a name for a raster's heights, since two sources may take one file differently."""
-    device = layout.device and layout.device.key
-    settings = fingerprint(raster.overview, raster.nodata, raster.scale, raster.offset, device)
+    settings = fingerprint(raster.overview, raster.nodata, raster.scale, raster.offset)
     return f"{raster.key}-{settings}"
 
 

@@ -8,8 +8,7 @@ damaged. Only Deflate's checksum is checked here, since GDAL skips it if a block
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass
 from typing import Any
 
 import imagecodecs
@@ -23,10 +22,9 @@ from tilepipe.io.entries import Entry, File
 from tilepipe.io.streams import blocks, damaged, file_reader, paged
 from tilepipe.io.tiff import NotTiff, Tag, directories
 from tilepipe.kernels.cpu import native
-from tilepipe.kernels.lzw import LEAD, SINGLE_BYTES, SPARE, Bytes, Decoder, decode_lzw
 from tilepipe.sources.raster import Raster
 
-Offsets = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
 Stored = NDArray[Any]
 
 MAX_WHOLE_BYTES = 16 << 20  # a larger strip is decoded in pieces of this size at most
@@ -36,6 +34,8 @@ _DTYPES = {(1, 16): "u2", (1, 32): "u4", (2, 16): "i2", (2, 32): "i4", (3, 32): 
 _IS_OVERVIEW, _IS_MASK = 1, 4  # bits of the subfile type
 _MIN_LIBRARY_BYTES = 64 << 10  # for a smaller block, calling a library costs more than it saves
 _MAX_GAP, _MAX_REQUEST = 64 << 10, 8 << 20  # bytes
+# The kernel `decode.lzw` needs this room before its input, and before and after its output.
+_LEAD, _SINGLE_BYTES, _STRINGS, _SPARE = 8, 256, 5120, 5120 + 16
 
 
 class Undecodable(Exception):
@@ -46,23 +46,14 @@ class Fetched:
     """These are ranges of a file that have been fetched."""
 
     def __init__(self, ranges: Sequence[tuple[int, bytes]] = ()) -> None:
-        self._starts, self.contents = [at for at, _ in ranges], [data for _, data in ranges]
+        self._starts, self._contents = [at for at, _ in ranges], [data for _, data in ranges]
 
     def get(self, start: int, size: int) -> memoryview | None:
         """Return some bytes of the file, or None unless one range holds them all."""
         if (number := bisect_right(self._starts, start) - 1) < 0:
             return None
-        data = memoryview(self.contents[number])[start - self._starts[number] :][:size]
+        data = memoryview(self._contents[number])[start - self._starts[number] :][:size]
         return data if len(data) == size else None
-
-    def places(self, starts: Offsets, sizes: Offsets) -> Offsets | None:
-        """Return where some blocks are in `contents` laid end to end, or None as `get` would."""
-        numbers = np.searchsorted(self._starts, starts, "right")
-        if sizes.min() <= 0 or numbers.min() == 0:
-            return None
-        edges = np.cumsum([0, *map(len, self.contents)])
-        places: Offsets = starts - np.take(self._starts, numbers - 1) + edges[numbers - 1]
-        return places if (places + sizes <= edges[numbers]).all() else None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -73,8 +64,8 @@ class TiffBlocks:
     extent: Window
     shape: tuple[int, int]  # of a block
     is_tiled: bool  # a tile is always whole, but the last strip may be short
-    offsets: Offsets  # [block row, block column], as is `sizes`
-    sizes: Offsets
+    offsets: NDArray[np.int64]  # [block row, block column], as is `sizes`
+    sizes: NDArray[np.int64]
     dtype: np.dtype[Any]
     codec: str  # empty if GDAL must decode it
     predictor: int
@@ -128,9 +119,9 @@ class TiffBlocks:
         is_large = self.row_bytes * self.shape[0] > MAX_WHOLE_BYTES >= 4 * self.row_bytes
         return is_large and self.codec in ("lzw", "deflate") and not self.is_tiled
 
-    def row_offsets(self) -> Offsets | None:
+    def row_offsets(self) -> NDArray[np.int64] | None:
         """Return where each row starts, if the image is in whole strips that are not compressed."""
-        if self.codec != "none" or self.is_tiled or self.offsets.min() < LEAD:
+        if self.codec != "none" or self.is_tiled or self.offsets.min() < _LEAD:
             return None
         strips, rows = np.divmod(np.arange(self.extent.height), self.shape[0])
         is_whole = ((rows + 1) * self.row_bytes <= self.sizes[strips, 0]).all()
@@ -150,38 +141,36 @@ class TiffBlocks:
 
     def decode(self, fetched: Fetched, window: Window) -> Stored:
         """Return the stored values in a window whose edges are those of blocks or of the image."""
-        columns = self._columns(window)
-        return self._joined(columns, (self._decode_column(fetched, it) for it in columns))
-
-    def decode_on(
-        self, device: Decoder, fetched: Fetched, windows: Sequence[Window]
-    ) -> Iterator[Stored] | None:
-        """Have a device decode the LZW of all these windows at once. Return None if it does not."""
-        columns = [self._columns(window) for window in windows]
-        offsets, sizes, ends = zip(*(self._index(it) for it in chain(*columns)), strict=True)
-        tops = np.cumsum([0, *(each[-1] for each in ends)])
-        starts = fetched.places(np.concatenate(offsets), lengths := np.concatenate(sizes))
-        if starts is None:
-            return None
-        edges = np.concatenate([[0], *(it[1:] + top for it, top in zip(ends, tops, strict=False))])
-        row = self.row_bytes * (self.predictor == 3 and self.dtype == np.float32)
-        rows = np.full_like(starts, row)  # of floats whose predictor the device undoes too
-        streams = np.stack(
-            [8 * starts, 8 * (starts + lengths), edges[:-1], edges[1:], rows], axis=1
-        )
-        if (out := device.decode(fetched.contents, streams)) is None:
-            return None
-        # The device's memory is lent, so no result may be a view of it.
-        decoded = (it.copy() for it in np.split(out, tops[1:-1]))
-        return (
-            (replace(self, predictor=1) if row else self)._joined(each, decoded) for each in columns
-        )
+        rows, cols = self._blocks_of(window)
+        if self.offsets[rows, cols].shape[1] > 1:  # each column of tiles is decoded in one go
+            lefts = range(window.left, window.right, self.shape[1])
+            parts = (window & window._replace(left=at, right=at + self.shape[1]) for at in lefts)
+            return np.hstack([self.decode(fetched, part) for part in parts])
+        offsets, sizes = self.offsets[rows, cols.start], self.sizes[rows, cols.start]
+        height = len(offsets) * self.shape[0] if self.is_tiled else window.height
+        ends = np.minimum(np.arange(len(offsets) + 1) * self.shape[0], height) * self.row_bytes
+        out = np.empty(_SINGLE_BYTES + int(ends[-1]) + _SPARE, np.uint8)
+        ends += _SINGLE_BYTES
+        first = int(offsets.min()) - _LEAD
+        if first < 0 or sizes.min() <= 0:
+            raise Undecodable
+        together = fetched.get(first, int((offsets + sizes).max()) - first)
+        if self.codec == "lzw" and together:  # strips are often of one row, so all go in one call
+            _lzw(together, offsets - first, sizes, out, ends)
+        else:
+            for number, (offset, size) in enumerate(
+                zip(offsets.tolist(), sizes.tolist(), strict=True)
+            ):
+                self._decode_block(
+                    fetched.get(offset - _LEAD, size + _LEAD), out, ends[number:][:2]
+                )
+        return self._values(out[_SINGLE_BYTES : ends[-1]])[: window.height, : window.width]
 
     def stream(self, file: File, strip: Window) -> Iterator[Stored]:
         """Yield the rows of one strip, a few at a time."""
         number, left = strip.top // self.shape[0], strip.height * self.row_bytes
         offset, size = int(self.offsets[number, 0]), int(self.sizes[number, 0])
-        if offset < LEAD or not size:
+        if offset < _LEAD or not size:
             raise Undecodable
         held = np.empty(0, np.uint8)
         if self.codec == "lzw":
@@ -201,63 +190,28 @@ class TiffBlocks:
         across = slice(window.left // cols, -(-window.right // cols))
         return slice(window.top // rows, -(-window.bottom // rows)), across
 
-    def _columns(self, window: Window) -> list[Window]:
-        """Cut a window into columns of blocks, each of which is decoded in one go."""
-        lefts = range(window.left, window.right, self.shape[1])
-        return [window & window._replace(left=at, right=at + self.shape[1]) for at in lefts]
-
-    def _index(self, column: Window) -> tuple[Offsets, ...]:
-        """Return the offsets and sizes of a column's blocks, and their edges once decoded."""
-        rows, cols = self._blocks_of(column)
-        offsets, sizes = self.offsets[rows, cols.start], self.sizes[rows, cols.start]
-        height = len(offsets) * self.shape[0] if self.is_tiled else column.height
-        edges = np.minimum(np.arange(len(offsets) + 1) * self.shape[0], height) * self.row_bytes
-        return offsets, sizes, edges
-
-    def _decode_column(self, fetched: Fetched, column: Window) -> Bytes:
-        offsets, sizes, ends = self._index(column)
-        out = np.empty(SINGLE_BYTES + int(ends[-1]) + SPARE, np.uint8)
-        ends += SINGLE_BYTES
-        first = int(offsets.min()) - LEAD
-        if first < 0 or sizes.min() <= 0:
-            raise Undecodable
-        together = fetched.get(first, int((offsets + sizes).max()) - first)
-        if self.codec == "lzw" and together:  # strips are often of one row, so all go in one call
-            _lzw(together, offsets - first, sizes, out, ends)
-        else:
-            for number, (offset, size) in enumerate(
-                zip(offsets.tolist(), sizes.tolist(), strict=True)
-            ):
-                self._decode_block(fetched.get(offset - LEAD, size + LEAD), out, ends[number:][:2])
-        return out[SINGLE_BYTES : ends[-1]]
-
-    def _joined(self, columns: Sequence[Window], decoded: Iterator[Bytes]) -> Stored:
-        """Return the values of some columns side by side, taking one of `decoded` for each."""
-        parts = [self._values(next(decoded))[: it.height, : it.width] for it in columns]
-        return np.hstack(parts) if len(parts) > 1 else parts[0]
-
     def _spans(self, window: Window) -> Iterator[tuple[int, int]]:
         """Yield byte ranges that hold a window's blocks, each with the lead that LZW needs."""
         place = self._blocks_of(window)
         starts, sizes = self.offsets[place].ravel(), self.sizes[place].ravel()
         first, last = int(starts.min()), int((starts + sizes).max())
-        if last - first <= int(sizes.sum()) + LEAD * sizes.size:
+        if last - first <= int(sizes.sum()) + _LEAD * sizes.size:
             spans = [(first, last)]
         else:
             spans = list(zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
-        return ((start - LEAD, end) for start, end in spans if end > start >= LEAD)
+        return ((start - _LEAD, end) for start, end in spans if end > start >= _LEAD)
 
-    def _decode_block(self, packed: memoryview | None, out: Bytes, ends: Offsets) -> None:
+    def _decode_block(self, packed: memoryview | None, out: Bytes, ends: NDArray[np.int64]) -> None:
         into = out[ends[0] : ends[1]]
         if packed is None:
             raise Undecodable
         if self.codec == "lzw":
-            _lzw(packed, np.array([LEAD]), np.array([len(packed) - LEAD]), out, ends)
-        elif self.codec == "none" and len(packed) - LEAD >= into.size:
-            into[:] = np.frombuffer(packed, np.uint8, into.size, LEAD)
-        elif self.codec == "none" or not _has_filled(self.codec, packed[LEAD:], into):
+            _lzw(packed, np.array([_LEAD]), np.array([len(packed) - _LEAD]), out, ends)
+        elif self.codec == "none" and len(packed) - _LEAD >= into.size:
+            into[:] = np.frombuffer(packed, np.uint8, into.size, _LEAD)
+        elif self.codec == "none" or not _has_filled(self.codec, packed[_LEAD:], into):
             # A last strip may have been padded to the height of the others.
-            for piece in self._inflated([packed[LEAD:]]) if self.codec == "deflate" else ():
+            for piece in self._inflated([packed[_LEAD:]]) if self.codec == "deflate" else ():
                 into[: piece.size], into = piece[: into.size], into[piece.size :]
             if into.size:
                 raise Undecodable
@@ -299,28 +253,32 @@ def _has_filled(codec: str, packed: memoryview, into: Bytes) -> bool:
 
 def _lzw(
     packed: memoryview,
-    starts: Offsets,
-    sizes: Offsets,
+    starts: NDArray[np.int64],
+    sizes: NDArray[np.int64],
     out: Bytes,
-    ends: Offsets,
+    ends: NDArray[np.int64],
 ) -> None:
     data = np.frombuffer(packed, np.uint8)
     streams = np.array([8 * starts, 8 * (starts + sizes), ends[:-1], ends[1:]]).T.copy()
     # A stream begins with the 9-bit CLEAR, except in the bit order of libtiff's earliest versions.
-    if (data[starts] != 0x80).any() or decode_lzw(data, streams, out) < len(streams):
+    if (data[starts] != 0x80).any() or _decode_lzw(data, streams, out) < len(streams):
         raise Undecodable
+
+
+def _decode_lzw(data: Bytes, streams: NDArray[np.int64], out: Bytes) -> int:
+    return native.load("common")["lzw"](data, streams, out, np.empty(_STRINGS, np.int64))
 
 
 def _lzw_pieces(file: File, offset: int, size: int, wanted: int) -> Iterator[Bytes]:
     """Decode one long stream in pieces that end at a CLEAR, from which it can begin anew."""
-    out, bit = np.empty(SINGLE_BYTES + MAX_WHOLE_BYTES + SPARE, np.uint8), 8 * offset
+    out, bit = np.empty(_SINGLE_BYTES + MAX_WHOLE_BYTES + _SPARE, np.uint8), 8 * offset
     while wanted:
-        first = bit // 8 - LEAD
+        first = bit // 8 - _LEAD
         data = file_reader(file)(first, min(MAX_WHOLE_BYTES // 4, offset + size - first))
         room = min(wanted, MAX_WHOLE_BYTES)
-        streams = np.array([[bit - 8 * first, 8 * len(data), SINGLE_BYTES, SINGLE_BYTES + room]])
-        is_done = decode_lzw(np.frombuffer(data, np.uint8), streams, out) and room == wanted
-        if not (made := room if is_done else int(streams[0, 2]) - SINGLE_BYTES):
+        streams = np.array([[bit - 8 * first, 8 * len(data), _SINGLE_BYTES, _SINGLE_BYTES + room]])
+        is_done = _decode_lzw(np.frombuffer(data, np.uint8), streams, out) and room == wanted
+        if not (made := room if is_done else int(streams[0, 2]) - _SINGLE_BYTES):
             raise Undecodable
-        yield out[SINGLE_BYTES:][:made]
+        yield out[_SINGLE_BYTES:][:made]
         bit, wanted = 8 * first + int(streams[0, 0]), wanted - made

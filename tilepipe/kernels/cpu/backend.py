@@ -1,7 +1,5 @@
 """The CPU back end, which runs anywhere and is the reference for the others."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tilepipe.core.grid import Heights
@@ -9,7 +7,6 @@ from tilepipe.core.methods import Method
 from tilepipe.kernels.cpu import native
 from tilepipe.kernels.interface import Device, Launch, Mesh, Offsets
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.lzw import Streams
 from tilepipe.kernels.pool import Pool
 from tilepipe.kernels.terrain import TerrainLaunch
 
@@ -26,9 +23,6 @@ class CpuBackend:
 
     def allocate(self, shape: tuple[int, int]) -> Heights:
         return _pool.empty(shape, np.float32)
-
-    def decode(self, pieces: Sequence[bytes], streams: Streams) -> None:
-        return None
 
     def encode(self, levels: Levels, nodata: float) -> None:
         return None

@@ -23,10 +23,8 @@ from tilepipe.kernels.interface import (
     Piece,
 )
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.lzw import Bytes, Streams
-from tilepipe.kernels.opencl.context import POISON, Context, Kernels, Lock
+from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, Lock
 from tilepipe.kernels.opencl.deflate import Deflater
-from tilepipe.kernels.opencl.lzw import LzwDecoder
 from tilepipe.kernels.terrain import FLAT, Frames, Kernel, TerrainLaunch
 
 _PIECE_FIELDS = 18  # as in warp.cl
@@ -40,7 +38,6 @@ class OpenClBackend:
         self.context = Context(device, lock)
         self.device = Device(self.context.name, "opencl")
         self._deflater: Deflater | None = None
-        self._decoder: LzwDecoder | None = None
         self._self_test_lock = threading.Lock()
 
     def kernels(self, method: Method) -> Kernels:
@@ -70,16 +67,6 @@ class OpenClBackend:
                 deflater.self_test()
                 self._deflater = deflater
         return self._deflater
-
-    def decode(self, pieces: Sequence[bytes], streams: Streams) -> Bytes | None:
-        return self._decoder.decode(pieces, streams) if self._decoder else None
-
-    def prepare_decoder(self) -> None:
-        """On a GPU, build and self-test the LZW decoder, unless that has been done."""
-        if self.context.is_gpu and not self._decoder:
-            decoder = LzwDecoder(self.context)
-            decoder.self_test()
-            self._decoder = decoder
 
     def terrain_kernel(self) -> cl.Kernel:
         numbers = {each.name: each.value for each in Kernel}
@@ -140,7 +127,7 @@ class OpenClBackend:
 
     def _confirm_written(self, out: Heights, parts: Sequence[Window]) -> None:
         if any(out.view(np.uint32)[part.slices(EMPTY)].max() == POISON for part in parts):
-            raise self.context.fault("a kernel left pixels unwritten")
+            raise DeviceError(f"{self.device.name}: a kernel left pixels unwritten.")
 
     def _warp_piece_by_piece(self, launch: Launch) -> None:
         """Warp into an array that is larger than any buffer that this device allows."""

@@ -17,17 +17,13 @@ from tilepipe.kernels.opencl.driver import new_context
 from tilepipe.kernels.pool import Block, Pool
 
 Kernels = dict[str, cl.Kernel]
-Lock = Callable[[float | None], AbstractContextManager[object]]  # given the seconds to wait
+Lock = Callable[[], AbstractContextManager[None]]
 
 POISON = 2**32 - 1  # marks unwritten output: a NaN that no kernel writes, and the largest uint32
 
 
 class DeviceError(TilepipeError):
     """A device failed, or cannot be trusted."""
-
-
-class DeviceBusy(Exception):
-    """A device's lock was not free within the time allowed."""
 
 
 class Context:
@@ -65,16 +61,10 @@ class Context:
                 self._programs[key] = {each.function_name: each for each in program.all_kernels()}
             return self._programs[key]
 
-    def fault(self, what: str) -> DeviceError:
-        return DeviceError(f"{self.name}: {what}.")
-
     @contextmanager
-    def locked_queue(self, patience: float | None = None) -> Iterator["LockedQueue"]:
-        """Lock the device and yield its queue. Wait for every command before unlocking it.
-
-        Raise DeviceBusy after waiting `patience` seconds for the lock.
-        """
-        with self._lock(patience), self._as_device_error():
+    def locked_queue(self) -> Iterator["LockedQueue"]:
+        """Lock the device and yield its queue. Wait for every command before unlocking it."""
+        with self._lock(), self._as_device_error():
             queue = LockedQueue(self)
             yield queue
             queue.wait()
@@ -180,7 +170,7 @@ class LockedQueue:
         events, self._events = self._events, []
         for kind, event in events:
             if event.command_execution_status != cl.command_execution_status.COMPLETE:
-                raise self._context.fault(f"one of its {kind} did not complete")
+                raise DeviceError(f"{self._context.name}: one of its {kind} did not complete.")
             self._context.seconds[kind] += (event.profile.end - event.profile.start) / 1e9
 
     def _copy(self, to: Any, source: Any, **where: Any) -> None:

@@ -14,7 +14,7 @@ from isal import isal_zlib
 from tilepipe.core.grid import Heights, Window
 from tilepipe.kernels.interface import Encoded, EncodedTile
 from tilepipe.kernels.levels import Levels
-from tilepipe.kernels.opencl.context import POISON, Context, Kernels, LockedQueue
+from tilepipe.kernels.opencl.context import POISON, Context, DeviceError, Kernels, LockedQueue
 from tilepipe.kernels.pixels import cut_tile, predict_floats
 from tilepipe.kernels.quantize import avoid_nodata, nodata_band
 
@@ -48,13 +48,13 @@ class Deflater:
         """Encode every tile of `levels`. Raise DeviceError if a check finds a wrong result."""
         encoded, present = self._run(levels, nodata), []
         if encoded.coarsest.view(np.uint32).max() == POISON:
-            raise self._context.fault("a kernel left an overview unwritten")
+            raise self._fault("a kernel left an overview unwritten")
         for place, data in zip(levels.squares(self.side), encoded.tiles, strict=True):
             if data is None:  # always checked, since a reader would take a lost tile for a void
                 if not np.isnan(np.fmax.reduce(levels.subset(*place).heights, axis=None)):
                     self._check_tile(levels, *place, None, nodata)
             elif data[:4] != struct.pack("<I", len(data) - 8) or data[-8:-4] != data[-4:]:
-                raise self._context.fault("a kernel left a tile unwritten")
+                raise self._fault("a kernel left a tile unwritten")
             else:
                 present.append((*place, data))
         self._tiles_until_check -= len(present)
@@ -123,7 +123,7 @@ class Deflater:
             queue.wait()
             edges = list(itertools.accumulate(sizes.tolist(), initial=0))
             if edges[-1] > blob.size:
-                raise self._context.fault("a kernel left tiles unmeasured")
+                raise self._fault("a kernel left tiles unmeasured")
             queue.download(out, blob[: edges[-1]])
         return Encoded([blob.data[a:b] or None for a, b in itertools.pairwise(edges)], coarsest)
 
@@ -141,7 +141,7 @@ class Deflater:
             except isal_zlib.error:  # type: ignore[misc]
                 right = False
         if not right:
-            raise self._context.fault("it encoded a tile wrongly")
+            raise self._fault("it encoded a tile wrongly")
 
     def _check_coarsest(
         self, levels: Levels, patch: Window, coarsest: Heights, nodata: float
@@ -149,7 +149,10 @@ class Deflater:
         heights, window = _cpu_level(levels, levels.tiled, patch, nodata)
         given = coarsest[window.slices(levels.at(levels.tiled))]
         if not np.array_equal(given, heights, equal_nan=True):
-            raise self._context.fault("it made an overview wrongly")
+            raise self._fault("it made an overview wrongly")
+
+    def _fault(self, what: str) -> DeviceError:
+        return DeviceError(f"{self._context.name}: {what}.")
 
 
 def _halve(
