@@ -20,8 +20,9 @@ def tune_interpreter() -> None:
     # Threads that inflate or encode need the GIL for a moment between long calls. By default each
     # would wait 5 ms for it behind a thread that imports.
     sys.setswitchinterval(0.0005)
-    # Imports create a million objects and no garbage, so collect less often.
-    gc.set_threshold(100_000)
+    # Imports create many objects and no garbage, so collect first after them, and then seldom.
+    gc.set_threshold(500_000)
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     # OpenBLAS would start a spinning thread for each core, and we never call it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # pydantic would read the metadata of every installed package, in search of its plugins.
