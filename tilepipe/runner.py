@@ -179,7 +179,9 @@ class _Runner:
 
     def _workers_for(self, scope: "Scope", stack: ExitStack) -> WorkerProcesses | None:
         """Return the cluster's processes, started if need be, or None if it needs no cluster."""
-        if scope.workload.is_for_cluster(run := self._config.run, has_processes=has_processes(run)):
+        if scope.workload.is_for_cluster(
+            self._config, has_processes=has_processes(self._config.run)
+        ):
             return self._processes or self._start_workers(stack)
         if self._processes:
             self._processes.kill()

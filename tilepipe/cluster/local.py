@@ -1,6 +1,7 @@
 """Start a dask cluster on this machine, listening only on loopback."""
 
 import asyncio
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -75,11 +76,13 @@ def local_cluster(
         )
 
         threads, memory = worker_size(
-            run, needs, processes.complete(), usable_memory(), is_remote=is_remote
+            run, needs, processes.complete(needs.least_bytes), usable_memory(), is_remote=is_remote
         )
         settings = {"scheduler": scheduler.address, "threads": threads, "memory": memory}
+        fsspec = sys.modules.get("fsspec.config")  # a program may have set its S3 options in code
+        s3 = fsspec.conf.get("s3") if fsspec else None
         for process in processes.started:
-            process.join(settings | {"keyring": location.keyring})
+            process.join(settings | {"keyring": location.keyring, "s3": s3})
         if not processes.started:
             worker = runner.run_sync(start_worker, settings, BackendPool())
             stack.callback(runner.run_sync, worker.close, executor_wait=False)

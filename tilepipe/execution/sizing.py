@@ -44,6 +44,11 @@ class Needs(NamedTuple):
             pixels += _HOLE_ARRAYS * (self.chunk_size + 2 * margin) ** 2
         return 4 * pixels
 
+    @property
+    def least_bytes(self) -> int:
+        """Return the memory that a worker needs to run one thread."""
+        return _IDLE_BYTES + self.thread_bytes
+
 
 def worker_size(
     run: Run, needs: Needs, workers: int, total: int, *, is_remote: bool = False
@@ -75,8 +80,7 @@ def threads_that_fit(memory: int, needs: Needs) -> int:
     """Return how many threads fit in `memory` bytes, and raise if not even one does."""
     fit = (memory - _IDLE_BYTES) // needs.thread_bytes
     if fit < 1:
-        needed = _IDLE_BYTES + needs.thread_bytes
-        least = _IDLE_BYTES + needs._replace(chunk_size=512).thread_bytes
+        needed, least = needs.least_bytes, needs._replace(chunk_size=512).least_bytes
         smaller = ", or lower `chunk_size`" * (memory >= least)
         raise Refused(
             f"run.memory_limit: a worker has {memory / 1e6:.0f} MB (from this key, or else its "

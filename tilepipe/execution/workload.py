@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilepipe.config import Run
+from tilepipe.config import Config, Run
 from tilepipe.core.methods import Method
 from tilepipe.core.process_setup import usable_memory
 from tilepipe.core.threads import Budget
@@ -14,7 +14,7 @@ from tilepipe.io.location import Location
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.sources.read import MIN_CACHE_BYTES
 
-# Of one core. A cluster takes over a second to start, and the GIL lets one process use five cores.
+# This is in `cpu_seconds`. Workers take over a second to start, which less work does not repay.
 _SHORT_SECONDS = 4
 # These are nanoseconds of one core, as benchmarks/speed.py finds them to within a factor of two.
 _NS_PER_PIXEL, _NS_PER_LANCZOS_PIXEL, _NS_PER_OUTPUT_PIXEL = 8, 16, 8
@@ -69,13 +69,17 @@ class Workload(NamedTuple):
         """Return whether one machine should work row by row, so that it can publish as it goes."""
         return self.row_bytes <= _MAX_ROW_BYTES
 
-    def is_for_cluster(self, run: Run, *, has_processes: bool) -> bool:
-        """Return whether `run` asks for a cluster, or the work is long enough for one to pay.
+    def is_for_cluster(self, config: Config, *, has_processes: bool) -> bool:
+        """Return whether a config asks for a cluster, or the work is long enough for one to pay.
 
         Without worker processes, it is no quicker, and adds only its pages.
         """
-        shares = 1 if has_processes else 1 + _cores(run)
-        return run.needs_cluster or self.cpu_seconds >= _SHORT_SECONDS * shares
+        is_long = self.cpu_seconds >= _SHORT_SECONDS * (
+            1 if has_processes else 1 + _cores(config.run)
+        )
+        # A DataArray may draw on what only this process has, and read as void in any other.
+        has_array = any(source.array is not None for source in config.sources)
+        return config.run.needs_cluster or (is_long and not has_array)
 
     def cache_bytes(self, run: Run) -> int:
         """Return a cache size that keeps source pixels until the next row of tasks needs them."""

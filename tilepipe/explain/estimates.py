@@ -80,8 +80,8 @@ def read_bytes(plan: Plan, chunks: Sequence[Chunk]) -> int:
 def memory(config: Config, plan: Plan, workload: Workload) -> Memory:
     """Estimate the peak memory of a run on this machine, assuming at most one GPU."""
     run = config.run
-    on_cluster = workload.is_for_cluster(run, has_processes=has_processes(run))
-    workers = local_workers(run) if on_cluster else 1
+    on_cluster = workload.is_for_cluster(config, has_processes=has_processes(run))
+    workers = local_workers(run, workload.needs.least_bytes) if on_cluster else 1
     threads, cache = workload.threads_and_cache(run, workers)
     cache = min(cache, 4 * sum(it.window.pixels for layer in plan.layers for it in layer.tiles))
     chunk = max(map(plan.pixels, plan.chunks))

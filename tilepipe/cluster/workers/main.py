@@ -59,6 +59,8 @@ async def _run_worker(backend_pool: BackendPool, *, for_one_job: bool) -> None:
         exit_with_parent()
         settings = json.loads(line)
         location.keyring.update(settings.get("keyring", {}))
+        if settings.get("s3"):
+            importlib.import_module("fsspec.config").conf["s3"] = settings["s3"]
         # A worker that serves many jobs keeps dask's log, for its operator.
         with quiet_dask() if for_one_job else dask.config.set(DASK_SETTINGS):
             try:

@@ -15,11 +15,16 @@ _MAX_GPU_PROCESSES = 4  # this many keep a GPU busy, and each takes some of its 
 _BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
 
-def local_workers(run: Run) -> int:
-    """Return how many workers a local cluster starts with, assuming at most one GPU."""
+def local_workers(run: Run, least_bytes: int = 0) -> int:
+    """Return how many workers a local cluster has, assuming at most one GPU.
+
+    Once the job is planned, `least_bytes` is what a worker needs for one of its chunks.
+    """
     if run.workers or run.threads or run.memory_limit:  # each worker would get this much
         return run.workers or 1
-    return processes_for(usable_cores(), usable_memory(), has_device=might_have_device(run.device))
+    memory, has_device = usable_memory(), might_have_device(run.device)
+    count = processes_for(usable_cores(), memory, has_device=has_device)
+    return max(min(count, memory // (least_bytes or 1)), 1)
 
 
 def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
@@ -45,8 +50,10 @@ class WorkerProcesses:
         self._config, run = config, config.run
         self.started = [self._start() for _ in range(local_workers(run) * has_processes(run))]
 
-    def complete(self) -> int:
-        """Start processes until every GPU has the same number, and return the worker count."""
+    def complete(self, least_bytes: int) -> int:
+        """Keep as many processes as fit, the same number for each GPU, and return the count."""
+        while len(self.started) > local_workers(self._config.run, least_bytes):
+            self.started.pop().stop()
         if self.started and not self._config.run.workers:
             more = -len(self.started) % max(self.started[0].count_devices(), 1)
             self.started += [self._start() for _ in range(more)]

@@ -100,7 +100,7 @@ class WorkerProcess:
     def _send_settings(self) -> None:
         if self._settings and self._process.stdin and not self._process.stdin.closed:
             with suppress(BrokenPipeError):  # the restarted process will be sent them
-                self._process.stdin.write(json.dumps(self._settings).encode() + b"\n")
+                self._process.stdin.write(json.dumps(self._settings, default=str).encode() + b"\n")
 
     def _end(self) -> int:
         self._process.kill()
