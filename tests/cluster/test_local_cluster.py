@@ -175,7 +175,7 @@ def test_the_demo_runs_and_keeps_edits(tmp_path):
         (16, "max 100000", {"device": "gpu"}, 4),
         (16, "max 100000", {"device": "cpu"}, 4),
         (64, "max 100000", {"device": "gpu"}, 8),
-        (64, "350000 100000", {"device": "gpu"}, 1),
+        (64, "350000 100000", {"device": "gpu"}, 2),
         (64, "max 100000", {"device": "gpu", "threads": 3}, 1),
     ],
 )

@@ -10,7 +10,8 @@ from tilepipe.core.process_setup import usable_cores, usable_memory
 from tilepipe.devices.discover import might_have_device
 from tilepipe.errors import TilepipeError
 
-_CORES_PER_PROCESS = 4  # with more, threads wait for the GIL
+# With more cores per process, threads wait for the GIL. Threads that use a GPU hold the GIL more.
+_CORES_PER_PROCESS, _CORES_PER_GPU_PROCESS = 4, 2
 _MAX_GPU_PROCESSES = 4  # this many keep a GPU busy, and each takes some of its memory
 _BYTES_PER_PROCESS = 2 << 30  # with less, a worker may have no room for one chunk
 
@@ -31,7 +32,7 @@ def processes_for(cores: int, memory: int, *, has_device: bool) -> int:
     """Return how many worker processes suit a machine with these cores and bytes of memory."""
     count = cores // _CORES_PER_PROCESS
     if has_device:
-        count = max(min(count, _MAX_GPU_PROCESSES), count // 2)
+        count = max(min(cores // _CORES_PER_GPU_PROCESS, _MAX_GPU_PROCESSES), count // 2)
     return max(min(count, memory // _BYTES_PER_PROCESS), 1)
 
 
