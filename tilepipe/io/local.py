@@ -29,9 +29,18 @@ class LocalStore(WritableStore):
         return None
 
     def read(self, url: str, start: int, end: int | None, version: str) -> bytes:
-        with open(url, "rb") as file:  # noqa: PTH123
-            file.seek(start)
-            return file.read(None if end is None else end - start)
+        if end is None:
+            with Path(url).open("rb") as file:
+                file.seek(start)
+                return file.read()
+        # A file object would make eight system calls, and wait for the GIL after each.
+        descriptor, data = os.open(url, os.O_RDONLY), b""
+        try:
+            while (at := start + len(data)) < end and (more := os.pread(descriptor, end - at, at)):
+                data += more
+        finally:
+            os.close(descriptor)
+        return data
 
     def contents(
         self,

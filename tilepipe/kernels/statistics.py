@@ -27,15 +27,20 @@ class Statistics(NamedTuple):
     squares: int = 0  # and of their squares
 
     @classmethod
-    def of(cls, heights: Heights, block: Window) -> "Statistics":
-        """Return the statistics of one block of an array."""
-        assert max(block.shape) <= BLOCK, "the kernel has room for no more"
-        sums, ends = np.zeros((2, BLOCK)), np.array([0, np.inf, -np.inf], np.float32).repeat(BLOCK)
-        native.load("common")["add_columns"](heights, block, sums.ravel(), ends)
-        counts, lows, highs = ends.reshape(3, BLOCK)
-        fixed = (round(math.ldexp(each, _BITS)) for each in sums.cumsum(axis=1)[:, -1])
+    def of_each(cls, heights: Heights, blocks: Sequence[Window]) -> list["Statistics"]:
+        """Return the statistics of each of some blocks of an array."""
+        assert all(max(it.shape) <= BLOCK for it in blocks), "the kernel has room for no more"
+        count, starts = len(blocks), np.array([0, np.inf, -np.inf], np.float32).repeat(BLOCK)
+        sums, ends = np.zeros((count, 2 * BLOCK)), np.tile(starts, (count, 1))
+        native.load("common")["add_columns"](heights, np.array(blocks, np.int64), sums, ends)
+        counts, lows, highs = ends.reshape(count, 3, BLOCK).swapaxes(0, 1)
+        totals = sums.reshape(count, 2, BLOCK).cumsum(axis=2)[..., -1]
+        found = zip(counts.sum(axis=1), lows.min(axis=1), highs.max(axis=1), totals, strict=True)
         # Adding 0.0 turns -0.0 into 0.0, since either could be found first.
-        return cls(int(counts.sum()), float(lows.min()) + 0.0, float(highs.max()) + 0.0, *fixed)
+        return [
+            cls(int(valid), float(low) + 0.0, float(high) + 0.0, *map(_fixed, both))
+            for valid, low, high, both in found
+        ]
 
     @classmethod
     def merged(cls, parts: Iterable["Statistics"]) -> "Statistics":
@@ -62,6 +67,10 @@ class Statistics(NamedTuple):
         return {f"STATISTICS_{key.upper()}": repr(it) for key, it in self.summary(pixels).items()}
 
 
+def _fixed(total: float) -> int:
+    return round(math.ldexp(total, _BITS))
+
+
 SheetStatistics = Mapping[tuple[int, int], Statistics]  # by each sheet's row and column
 
 
@@ -80,8 +89,7 @@ def merged_rows(rows: Iterable[Sequence[Any]]) -> list[list[Any]]:
 
 def measure(heights: Heights, window: Window, sheet_size: int) -> list[list[Any]]:
     """Return the rows for `by_sheet` of the heights in a window of the target."""
-    heights, side, rows = np.ascontiguousarray(heights), sheet_size or max(window), []
-    for block in window.squares(BLOCK):
-        part = Statistics.of(heights, (block & window).relative_to(window))
-        rows += [(block.top // side, block.left // side, *part)] if part.valid else []
-    return merged_rows(rows)
+    blocks, side = list(window.squares(BLOCK)), sheet_size or max(window)
+    boxes = [(block & window).relative_to(window) for block in blocks]
+    parts = zip(blocks, Statistics.of_each(np.ascontiguousarray(heights), boxes), strict=True)
+    return merged_rows((at.top // side, at.left // side, *it) for at, it in parts if it.valid)

@@ -224,13 +224,12 @@ class WindowReader:
         """Yield the heights of each patch."""
         tiff, fetched = layout.tiff, Fetched()
         is_ours = tiff is not None and tiff.codec != "" and not tiff.is_streamed
-        if tiff and not is_on_disk(file):
+        if tiff and (is_ours or not is_on_disk(file)):
             fetched = tiff.fetch(file, patches)
         for patch in patches:
             if tiff and is_ours:
                 with suppress(Undecodable):
-                    packed = tiff.fetch(file, [patch]) if is_on_disk(file) else fetched
-                    yield self._heights(raster, tiff.decode(packed, patch), None)
+                    yield self._heights(raster, tiff.decode(fetched, patch), None)
                     continue
             with self._datasets.lend(raster, _unpacked(raster, file)) as dataset:
                 dataset.fetched = fetched

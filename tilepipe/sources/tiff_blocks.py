@@ -232,8 +232,8 @@ class TiffBlocks:
         """Undo the predictor in whole rows, whose bytes may be overwritten."""
         rows, dtype = decoded.reshape(-1, self.row_bytes), self.dtype.newbyteorder("=")
         if self.predictor == 3 and dtype == np.float32:  # its planes have no byte order
-            native.load("common")["unpredict"](rows, floats := np.empty_like(rows))
-            return floats.view(dtype)
+            native.load("common")["unpredict"](rows, np.empty(self.row_bytes, np.uint8))
+            return rows.view(dtype)
         if self.predictor == 3:
             return np.asarray(imagecodecs.floatpred_decode(rows.view(dtype)))
         values = rows.view(self.dtype).astype(dtype, copy=False)

@@ -69,11 +69,13 @@ def lzw(packed: Bytes1, streams: Longs2, out: Bytes1, strings: Longs1) -> int:
 
 
 @entry
-def unpredict(predicted: Bytes2, floats: Bytes2) -> None:
-    """Undo predictor 3 for rows of float32, overwriting `predicted`."""
-    rows, size = predicted.shape
-    for row in range(rows):
-        total, planes, into = np.uint8(0), predicted[row], floats[row]
+def unpredict(rows: Bytes2, planes: Bytes1) -> None:
+    """Undo predictor 3 in place for rows of float32. `planes` has room for one row."""
+    size = planes.size
+    for row in range(len(rows)):
+        total, into = np.uint8(0), rows[row]
+        for at in range(size):
+            planes[at] = into[at]
         for step in range(size // COPIED):
             total = add_up_bytes(planes, step * COPIED, total)
         for at in range(size - size % COPIED, size):

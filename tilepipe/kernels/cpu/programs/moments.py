@@ -1,20 +1,36 @@
-"""Count and sum the valid heights of a square, and find the lowest and the highest."""
+"""Count and sum the valid heights of squares, and find the lowest and the highest."""
 
 import numpy as np
 
-from tilepipe.kernels.cpu.programs.jit import Box, Doubles1, F, Singles1, Singles2, entry
+from tilepipe.kernels.cpu.programs.jit import (
+    Doubles1,
+    Doubles2,
+    F,
+    Longs1,
+    Longs2,
+    Singles1,
+    Singles2,
+    entry,
+    helper,
+)
 
 SIDE = 512  # the most that a square may have
 ROWS = 4  # taken at once, which saves loading and storing the totals for each
 
 
 @entry
-def add_columns(heights: Singles2, box: Box, sums: Doubles1, ends: Singles1) -> None:
-    """Add each column of `box` to its own totals, so that no sum's order depends on the CPU.
+def add_columns(heights: Singles2, boxes: Longs2, sums: Doubles2, ends: Singles2) -> None:
+    """Add each column of each box to its own totals, so that no sum's order depends on the CPU.
 
-    `sums` has SIDE sums and then SIDE sums of squares. `ends` has counts, minima and maxima.
+    A box's `sums` are SIDE sums and SIDE sums of squares. Its `ends` are counts, minima and maxima.
     """
-    left, top, right, bottom = box
+    for number in range(len(boxes)):
+        _add_box(heights, boxes[number], sums[number], ends[number])
+
+
+@helper
+def _add_box(heights: Singles2, box: Longs1, sums: Doubles1, ends: Singles1) -> None:
+    left, top, right, bottom = box[0], box[1], box[2], box[3]
     for first in range(top, bottom, ROWS):
         for i in range(right - left):
             col, one, two, three = (
