@@ -15,7 +15,7 @@ def chart():
     text = (DOCS / "performance.md").read_text()
     rows = re.findall(r"^\| (.+?) \| (.+?) \| ([\d.]+) s \| ([\d.]+) s \| \**([\d.]+×)", text, re.M)
     scale = _BARS / max(float(seconds) for row in rows for seconds in row[2:4])
-    parts = [_text(_LEFT, 26, "Seconds to a finished COG, on two cores. Shorter is better.")]
+    parts = [_text(_LEFT, 26, "Seconds to a finished COG, on 16 cores and a GPU. Less is better.")]
     for number, (job, about, *times, ratio) in enumerate(rows):
         top = _TOP + number * _ROW
         parts.append(_text(_LEFT, top + 12, f"{job}, {about}: {ratio}", 'font-weight="600"'))

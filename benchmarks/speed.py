@@ -1,7 +1,7 @@
 """Race tilepipe against gdalwarp, as whole processes: python -m benchmarks.speed FOLDER.
 
 Sources are made in FOLDER, once. GDAL's programs must be on PATH: conda-forge has them as
-libgdal-core. Each job prints a line of JSON, and the table of docs/performance.md comes last.
+libgdal-core. Each job prints a line of JSON, and rows for docs/performance.md come last.
 """
 
 import argparse
