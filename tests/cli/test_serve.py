@@ -17,7 +17,7 @@ import rasterio
 from PIL import Image
 
 from tests.support.jobs import TILEPIPE, command, job, run
-from tests.support.rasters import hills, write_raster
+from tests.support.rasters import hills, north_up, write_raster
 from tests.support.servers import running, wait_until
 from tests.support.terrain import QUAD, browser_page, tile_bytes
 from tests.support.tools import need
@@ -158,6 +158,16 @@ def test_the_map_keeps_to_the_terrain_and_follows_a_new_archive(tmp_path, browse
         reading_with("°: no data", page, page.mouse.move)
         archive.unlink()
         reading_with("no such file", page, page.mouse.move)
+
+
+@pytest.mark.slow
+def test_an_archive_centred_on_the_antimeridian_is_shown(tmp_path, browser):
+    source = write_raster(tmp_path / "in.tif", hills(200, 200), north_up(179.9, -16, 0.001))
+    run(tmp_path, job(source, {"path": "a.pmtiles", "tile_size": 256}, zoom=10))
+    with viewing(browser, tmp_path / "a.pmtiles") as page:
+        assert abs(page.evaluate("map.getCenter().lng")) == pytest.approx(180)
+        page.get_by_text("Loading the terrain").wait_for(state="hidden", timeout=60_000)
+        reading_with("°", page, page.mouse.move)
 
 
 @pytest.mark.slow
