@@ -193,3 +193,31 @@ def test_verify_allows_for_numbers_that_were_moved_off_nodata(tmp_path):
     outputs.append({"path": "c.tif", "product": "aspect", "dtype": "int16", "nodata": 100})
     run(tmp_path, config := job("shore.tif", outputs, resolution=60))
     assert not faults(tmp_path, config)
+
+
+@pytest.mark.parametrize("nodata", [20_000_000, 19_999_999, -20_000_000])
+def test_a_height_stays_off_a_nodata_whose_neighbours_float32_lacks(tmp_path, nodata):
+    write(tmp_path, np.tile(np.float32([200, 199, -200, 201]), (4, 1)))
+    output = {"path": "a.tif", "dtype": "int32", "scale": 1e-5, "nodata": nodata}
+    run(tmp_path, config := config_of(tmp_path, output))
+    with rasterio.open(tmp_path / "a.tif") as dataset:
+        stored = dataset.read(1, masked=True)
+    assert stored.count() == 16
+    assert stored[0].tolist() == pytest.approx([2e7, 1.99e7, -2e7, 2.01e7], abs=2)
+    assert not faults(tmp_path, config)
+
+
+def test_an_aspects_type_must_hold_every_direction(tmp_path):
+    write(tmp_path, holed())
+    aspect = {"path": "a.tif", "product": "aspect"}
+    for keys in (
+        {"dtype": "uint8"},
+        {"dtype": "int16", "scale": 0.01},
+        {"dtype": "uint16", "offset": 9},
+    ):
+        with pytest.raises(Refused, match=r"dtype: .* but an aspect goes from 0 to 360"):
+            run(tmp_path, config_of(tmp_path, aspect | keys))
+    for keys in {"dtype": "uint8", "scale": 1.5}, {"dtype": "uint16", "scale": 0.01}:
+        report = run(tmp_path, config := config_of(tmp_path, aspect | keys), overwrite=True)
+        assert not report["warnings"]
+        assert not faults(tmp_path, config)

@@ -134,6 +134,10 @@ class Output(Section):
         changing = self.model_fields_set & {*_NUMBER_KEYS, "max_error"}
         if self.product == "source" and changing:
             raise wrong_key(min(changing), "would change the sources' numbers. Leave it out")
+        low, high = (end * self.scale + self.offset for end in LIMITS[self.dtype or "float32"])
+        if self.product == "aspect" and (low > 0 or high < 360):
+            message = f"{self.dtype} holds only {low:g} to {high:g}, but an aspect goes from 0 to "
+            raise wrong_key("dtype", message + "360. Use uint16 with `scale: 0.01` and no `offset`")
         for product in PRODUCTS.values():
             if keys := self.model_fields_set & {*product.keys} - {*PRODUCTS[self.product].keys}:
                 raise wrong_key(min(keys), f"is for `product: {product.name}`. Leave it out")

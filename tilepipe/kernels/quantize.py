@@ -142,10 +142,9 @@ def to_stored(spec: OutputSpec, quantized: Heights) -> NDArray[Any]:
     if spec.dtype != "int32" and not np.isnan(quantized.min()):
         return quantized.astype(spec.dtype, copy=False)
     voids = np.isnan(quantized)
-    if spec.dtype == "int32":  # float32 cannot tell the ends of this type from their neighbours
+    if spec.dtype == "int32":  # float32 cannot tell this type's large numbers from their neighbours
         limits = np.iinfo(spec.dtype)
-        low = limits.min + (spec.nodata == limits.min)
-        high = limits.max - (spec.nodata == limits.max)
-        wide = np.clip(quantized.astype(np.float64), low, high)
+        wide = np.clip(quantized.astype(np.float64), limits.min, limits.max)
+        wide[wide == spec.nodata] += 1 if spec.nodata == limits.min else -1
         return np.where(voids, spec.nodata, wide).astype(spec.dtype)
     return np.where(voids, np.float32(spec.nodata), quantized).astype(spec.dtype, copy=False)
