@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -119,6 +120,22 @@ def test_workers_join_late_die_and_retire(tmp_path, source, cluster, monkeypatch
     assert "was lost" in death
     assert report["chunks"]["computed"] == 6
     assert_same_bits(read_tiff(tmp_path / "out.tif"), warp(job(source))[0])
+
+
+@pytest.mark.slow
+def test_a_worker_and_a_scheduler_say_that_they_stop():
+    port, piped = free_port(), {"stdout": subprocess.PIPE, "text": True}
+    address = f"tcp://127.0.0.1:{port}"
+    with (
+        running(*TILEPIPE, "scheduler", "--port", port, *QUIET, port=port, **piped) as scheduler,
+        running(*TILEPIPE, "worker", address, "--nworkers", 2, *QUIET, **piped) as worker,
+    ):
+        with Client(address, set_as_default=False) as client:
+            client.wait_for_workers(2, 60)
+        for process in worker, scheduler:
+            process.terminate()
+            assert process.communicate(timeout=60)[0].endswith("Stopping.\n")
+            assert process.returncode == 0
 
 
 def test_tasks_that_run_twice_change_nothing(tmp_path, source, monkeypatch):

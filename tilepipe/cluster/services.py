@@ -21,7 +21,7 @@ from tilepipe.core.choices import DEVICE_TIMEOUT
 from tilepipe.core.process_setup import usable_cores, usable_memory
 from tilepipe.errors import Refused, TilepipeError
 
-_RETIRING_SECONDS = 20  # container runtimes allow 30
+_RETIRING_SECONDS = 4  # then they are killed, which loses only their chunks in progress
 _PROBE_SECONDS = 2
 
 _say = partial(print, flush=True)
@@ -44,9 +44,13 @@ def serve_scheduler(host: str, port: int, dashboard: str, tls: Tls) -> None:
         shown = f"{dashboard.rpartition(':')[0]}:{scheduler.service_ports['dashboard']}"
         _say(f"Dashboard: http://{shown}/status")
         _say(f"Live map: http://{shown}/tilepipe")
+
+        def stop() -> None:
+            scheduler.loop.add_callback(scheduler.close)
+            _say("Stopping.")
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            close = partial(scheduler.loop.add_callback, scheduler.close)
-            asyncio.get_running_loop().add_signal_handler(number, close)
+            asyncio.get_running_loop().add_signal_handler(number, stop)
         await scheduler.finished()
 
     with dask.config.set(DASK_SETTINGS):
@@ -138,6 +142,7 @@ def _wait_for_exit(processes: list[WorkerProcess]) -> None:
     except KeyboardInterrupt:
         for process in processes:
             process.retire()
+        _say("Stopping.")
         wait(time.monotonic() + _RETIRING_SECONDS)
         return
     if code := next((each.exit_code for each in processes if each.exit_code), None):
