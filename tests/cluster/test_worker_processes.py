@@ -1,6 +1,11 @@
 """Which jobs get worker processes unasked, and which get them before they are planned."""
 
+import sys
+
+import botocore
+import dask
 import fsspec.config
+import psutil
 import pytest
 import rioxarray
 import xarray
@@ -8,9 +13,12 @@ import xarray
 from tests.support.jobs import job, run, warp
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster
 from tilepipe import runner
+from tilepipe.cluster import roster
 from tilepipe.cluster.workers import head_start, processes
 from tilepipe.cluster.workers.head_start import looks_long
 from tilepipe.config import parse_config
+from tilepipe.errors import Refused
+from tilepipe.execution.progress import Progress
 from tilepipe.execution.sizing import Needs
 from tilepipe.execution.workload import Workload
 
@@ -102,3 +110,64 @@ def test_there_are_only_as_many_workers_as_have_room_for_a_chunk(tmp_path, long_
     monkeypatch.setattr(Needs, "thread_bytes", 3 << 30)
     assert processes.local_workers(parse_config(long_job).run) == 2
     assert run(tmp_path, long_job)["chunks"]["computed"] == 1
+
+
+@pytest.mark.slow
+def test_options_that_cannot_be_sent_keep_a_job_here(tmp_path, long_job, bucket, monkeypatch):
+    bucket.put("in.tif", tmp_path / "in.tif")
+    unsent = {"config_kwargs": {"client_context_params": {"it": botocore.UNSIGNED}}}
+    monkeypatch.setitem(fsspec.config.conf, "s3", bucket.options | unsent)
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "WorkerProcesses", None)
+        assert not run(tmp_path, long_job | {"sources": f"s3://{bucket.name}/in.tif"})["warnings"]
+    assert_same_bits(read_tiff(tmp_path / "out.tif"), warp(long_job)[0])
+
+    source = {"path": f"s3://{bucket.name}/in.tif", "storage_options": bucket.options}
+    asked = long_job | {"sources": [source], "outputs": "asked.tif", "run": {"workers": 2}}
+    [warning] = run(tmp_path, asked)["warnings"]
+    assert "the workers go without them" in warning
+
+
+@pytest.mark.slow
+def test_a_path_object_in_sys_path_does_no_harm(tmp_path, long_job, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    assert run(tmp_path, long_job)["chunks"]["computed"] == 1
+
+
+@pytest.mark.slow
+def test_dask_settings_that_forbid_a_local_cluster_are_named(tmp_path, long_job):
+    with (
+        dask.config.set({"distributed.comm.require-encryption": True}),
+        pytest.raises(Refused, match=r"dask cannot start .*[Ee]ncryption"),
+    ):
+        run(tmp_path, long_job)
+
+
+class Disturbing(Progress):
+    """Acts on the worker processes after the first chunk, and kills those that are warned of."""
+
+    def __init__(self, act):
+        self._act, self._workers = act, None
+
+    def advance(self, pixels):
+        if self._workers is None:
+            children = psutil.Process().children()
+            self._workers = [it for it in children if "workers.main" in " ".join(it.cmdline())]
+            for worker in self._workers:
+                self._act(worker)
+
+    def warn(self, text):
+        while self._workers and "has been silent" in text:
+            self._workers.pop().kill()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("act", [psutil.Process.terminate, psutil.Process.suspend])
+def test_a_job_outlasts_workers_that_all_retire_or_freeze(tmp_path, monkeypatch, act):
+    monkeypatch.setattr(roster, "_SILENT_SECONDS", 5)
+    source = write_raster(tmp_path / "in.tif", hills(960, 900))
+    config = job(source, run={"workers": 2, "threads": 1, "chunk_size": 512}, resolution=40)
+    report = run(tmp_path, config, progress=Disturbing(act))
+    was_silent = any("has been silent for 5 s" in it for it in report["warnings"])
+    assert was_silent == (act is psutil.Process.suspend)
+    assert_same_bits(read_tiff(tmp_path / "out.tif"), warp(config)[0])

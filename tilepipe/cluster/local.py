@@ -1,7 +1,6 @@
 """Start a dask cluster on this machine, listening only on loopback."""
 
 import asyncio
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -19,7 +18,7 @@ from tilepipe.core.process_setup import usable_memory
 from tilepipe.devices.backend_pool import BackendPool
 from tilepipe.errors import Refused, notice
 from tilepipe.execution.sizing import Needs, worker_size
-from tilepipe.io import location
+from tilepipe.io.worker_options import options_to_send
 
 
 async def _start_scheduler(dashboard: str | bool | None) -> Scheduler:
@@ -27,7 +26,7 @@ async def _start_scheduler(dashboard: str | bool | None) -> Scheduler:
     address = dashboard if isinstance(dashboard, str) else usual
     with (
         ignoring_warnings("Port .* is already in use"),  # dask picks a free port
-        # After a suspension it would take every worker for dead. Their supervisors know better.
+        # After a suspension it would take every worker for dead. The roster warns of a silent one.
         dask.config.set({"distributed.scheduler.worker-ttl": None}),
     ):
         try:
@@ -38,6 +37,11 @@ async def _start_scheduler(dashboard: str | bool | None) -> Scheduler:
             raise Refused(
                 f"run.dashboard: cannot listen on {address}: {error.strerror}. Give an address of "
                 "this machine, such as 127.0.0.1:8787."
+            ) from error
+        except RuntimeError as error:
+            raise Refused(
+                f"dask cannot start this machine's cluster: {error.__cause__ or error}. It uses "
+                "plain TCP on loopback. Check dask's own settings, or give `run.scheduler`."
             ) from error
     if dashboard is False:  # dask cannot be told to start none
         scheduler.http_server.stop()
@@ -79,10 +83,8 @@ def local_cluster(
             run, needs, processes.complete(needs.least_bytes), usable_memory(), is_remote=is_remote
         )
         settings = {"scheduler": scheduler.address, "threads": threads, "memory": memory}
-        fsspec = sys.modules.get("fsspec.config")  # a program may have set its S3 options in code
-        s3 = fsspec.conf.get("s3") if fsspec else None
         for process in processes.started:
-            process.join(settings | {"keyring": location.keyring, "s3": s3})
+            process.join(settings | options_to_send())
         if not processes.started:
             worker = runner.run_sync(start_worker, settings, BackendPool())
             stack.callback(runner.run_sync, worker.close, executor_wait=False)

@@ -25,6 +25,7 @@ _POLL_SECONDS = 0.5
 _TAKE_BACK_SECONDS = 30  # in case a worker paused and resumed between two polls
 _WARN_AFTER_SECONDS = 5  # the wait before warning that there are no workers
 _SET_UP_SECONDS = 120  # the wait before warning that a worker has not replied
+_SILENT_SECONDS = 60  # the wait before warning that a worker sends no heartbeats
 _JOIN_WAIT_SECONDS = 15  # the wait for a usable worker to join, when none is usable
 
 
@@ -51,6 +52,7 @@ class Roster:
         # A worker keeps this run's scratch for as long as the client holds its greeting.
         self._greetings: dict[str, Future[Any]] = {}
         self._asked_at: dict[str, float] = {}  # of the workers that have yet to reply
+        self._heard: dict[str, tuple[float, float]] = {}  # the last heartbeat, and seconds since
         self._replies: queue.SimpleQueue[tuple[str, Future[Any], Any]] = queue.SimpleQueue()
         self._faults: list[Fault] = []
         self._polled_at, self._has_begun = 0.0, False
@@ -80,8 +82,9 @@ class Roster:
             self._on_reply(*self._replies.get())
         if self.seconds_to_poll():
             return False
-        self._polled_at = time.monotonic()
+        before, self._polled_at = self._polled_at, time.monotonic()
         present = self._client.scheduler_info(n_workers=-1)["workers"]
+        self._warn_of_silence(present, min(self._polled_at - before, 1))  # a suspension is none
         for address in self.workers.keys() - present.keys():
             self._forget(address)
         for address in sorted(present.keys() - self.workers.keys()):
@@ -128,6 +131,18 @@ class Roster:
         self.workers.pop(address).is_running = False
         self._greetings.pop(address).release()
         self._asked_at.pop(address, None)
+
+    def _warn_of_silence(self, present: dict[str, dict[str, Any]], seconds: float) -> None:
+        before, self._heard = self._heard, {}
+        for address, worker in present.items():
+            last_seen, silence = before.get(address, (None, 0))
+            silence = silence + seconds if last_seen == worker["last_seen"] else 0
+            self._heard[address] = worker["last_seen"], silence
+            if silence > _SILENT_SECONDS:
+                self._log.warn(
+                    f"The worker {address} has been silent for {_SILENT_SECONDS} s. If its process "
+                    "is frozen, kill it, and its tasks will go to others."
+                )
 
     def _take_back(self, paused: list[str]) -> None:
         """Warn of paused workers, and free any tasks that could be waiting beside a fit one."""

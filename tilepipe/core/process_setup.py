@@ -42,7 +42,8 @@ def keep_freed_memory() -> None:
 
 def child_environment() -> dict[str, str]:
     """Return an environment in which `python -P -m` imports the same modules as this process."""
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    folders = (it for it in sys.path if it and isinstance(it, str))  # imports skip a `Path` too
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
 
 
 def exit_with_parent() -> None:

@@ -7,10 +7,12 @@ from tilepipe.config import Config, Run
 from tilepipe.core.methods import Method
 from tilepipe.core.process_setup import usable_memory
 from tilepipe.core.threads import Budget
+from tilepipe.errors import notice
 from tilepipe.execution.parts import part_side
 from tilepipe.execution.sizing import Needs, cache_that_fits, worker_size
 from tilepipe.io.entries import is_on_disk
 from tilepipe.io.location import Location
+from tilepipe.io.worker_options import can_send, fsspec_options
 from tilepipe.model.plan import Chunk, Plan
 from tilepipe.sources.read import MIN_CACHE_BYTES
 
@@ -78,8 +80,17 @@ class Workload(NamedTuple):
             1 if has_processes else 1 + _cores(config.run)
         )
         # A DataArray may draw on what only this process has, and read as void in any other.
-        has_array = any(source.array is not None for source in config.sources)
-        return config.run.needs_cluster or (is_long and not has_array)
+        must_stay = any(source.array is not None for source in config.sources)
+        options = [it.storage_options for it in config.sources] + [fsspec_options()]
+        options += [it.storage_options for it in config.outputs]
+        if self.is_remote and not can_send(options):
+            must_stay = True
+            if has_processes and config.run.needs_cluster:
+                notice(
+                    "Some storage options are bytes or objects, so the workers go without them. "
+                    "Give plain values, or leave out the `run` keys that ask for workers."
+                )
+        return config.run.needs_cluster or (is_long and not must_stay)
 
     def cache_bytes(self, run: Run) -> int:
         """Return a cache size that keeps source pixels until the next row of tasks needs them."""

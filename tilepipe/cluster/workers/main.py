@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 from tilepipe.core.methods import Method
 from tilepipe.core.process_setup import exit_with_parent, pipe_to_parent, tune_interpreter
@@ -51,16 +52,13 @@ async def _run_worker(backend_pool: BackendPool, *, for_one_job: bool) -> None:
     import dask
 
     from tilepipe.cluster.workers.settings import DASK_SETTINGS, quiet_dask, start_worker
-    from tilepipe.io import location
+    from tilepipe.io.worker_options import adopt_options
 
     for module in _PRELOADED_MODULES:  # while the parent plans
         importlib.import_module(module)
     if line := sys.stdin.readline():
         exit_with_parent()
-        settings = json.loads(line)
-        location.keyring.update(settings.get("keyring", {}))
-        if settings.get("s3"):
-            importlib.import_module("fsspec.config").conf["s3"] = settings["s3"]
+        adopt_options(settings := json.loads(line))
         # A worker that serves many jobs keeps dask's log, for its operator.
         with quiet_dask() if for_one_job else dask.config.set(DASK_SETTINGS):
             try:
@@ -72,6 +70,8 @@ async def _run_worker(backend_pool: BackendPool, *, for_one_job: bool) -> None:
                     file=sys.stderr,
                 )
                 os._exit(2)
+            # Its tasks go to others, and dask can wait 30 s even for threads that are idle.
+            worker.close = partial(worker.close, executor_wait=False)  # type: ignore[method-assign]
             asyncio.get_running_loop().add_signal_handler(
                 signal.SIGTERM, worker.loop.add_callback, worker.close_gracefully
             )

@@ -4,6 +4,8 @@ They start before the job is planned, since their imports and initialising a GPU
 planning does. This module imports little, for the same reason.
 """
 
+import signal
+
 from tilepipe.cluster.workers.supervisor import WorkerProcess
 from tilepipe.config import Config, Run
 from tilepipe.core.process_setup import usable_cores, usable_memory
@@ -64,9 +66,12 @@ class WorkerProcesses:
         """Return how many workers to expect, and raise if they have all died for good."""
         codes = [process.exit_code for process in self.started]
         if codes and None not in codes:
+            advice = ". Mend what they printed above"
+            if codes[0] == -signal.SIGKILL:
+                advice = ", perhaps out of memory. Lower `run.threads` or `run.chunk_size`"
             raise TilepipeError(
-                f"The workers keep dying (exit code {codes[0]}), perhaps out of memory. "
-                "Lower `run.threads` or `run.chunk_size`, then run the same command again."
+                f"The workers keep dying (exit code {codes[0]}){advice}, then run the same "
+                "command again."
             )
         return codes.count(None) or 1
 

@@ -100,7 +100,7 @@ class WorkerProcess:
     def _send_settings(self) -> None:
         if self._settings and self._process.stdin and not self._process.stdin.closed:
             with suppress(BrokenPipeError):  # the restarted process will be sent them
-                self._process.stdin.write(json.dumps(self._settings, default=str).encode() + b"\n")
+                self._process.stdin.write(json.dumps(self._settings).encode() + b"\n")
 
     def _end(self) -> int:
         self._process.kill()
@@ -117,7 +117,9 @@ class WorkerProcess:
             with self._lock:
                 assert self._process.stdin
                 self._process.stdin.close()
-                if self._stopping or quick_exits == _MAX_QUICK_EXITS or not (fault or code < 0):
+                # One job's worker is still needed if something else has retired it.
+                is_needed = fault or code < 0 or (code == 0 and self._options["method"])
+                if self._stopping or quick_exits == _MAX_QUICK_EXITS or not is_needed:
                     self.exit_code = code
                     break
                 if fault:
