@@ -210,10 +210,13 @@ def test_an_earlier_jobs_products_do_not_pass_for_heights(tmp_path):
         assert name in warning and "but is read as heights" in warning
 
 
-def test_an_aspect_in_bytes_is_warned_of_without_blaming_the_sources(tmp_path):
-    config = job(write_tile(tmp_path / "in.tif", 0), [ASPECT | {"dtype": "uint8"}], crs=UTM)
+def test_a_clamped_slope_is_warned_of_without_blaming_the_sources(tmp_path):
+    slope = {"path": "slope.tif", "product": "slope", "dtype": "uint8", "scale": 0.01}
+    config = job(write_tile(tmp_path / "in.tif", 0), [slope], crs=UTM)
     [warning] = run(tmp_path, config)["warnings"]
-    assert warning.endswith("are clamped. Choose a wider type, such as float32.")
+    assert warning.endswith(
+        "are clamped. Choose another `scale` or `offset`, or a wider type, such as float32."
+    )
 
 
 def test_open_takes_an_outputs_keys(tmp_path):
