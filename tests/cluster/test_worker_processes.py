@@ -1,8 +1,10 @@
 """Which jobs get worker processes unasked, and which get them before they are planned."""
 
 import sys
+from pathlib import Path
 
 import botocore
+import certifi
 import dask
 import fsspec.config
 import psutil
@@ -97,7 +99,8 @@ def test_a_long_job_reads_an_array_that_only_this_process_has(tmp_path, long_job
 
 @pytest.mark.slow
 def test_workers_get_the_s3_settings_of_their_parent(tmp_path, long_job, bucket, monkeypatch):
-    monkeypatch.setitem(fsspec.config.conf, "s3", bucket.options)
+    as_text = {"client_kwargs": {"verify": Path(certifi.where())}}
+    monkeypatch.setitem(fsspec.config.conf, "s3", bucket.options | as_text)
     run(tmp_path, long_job | {"outputs": f"s3://{bucket.name}/out.tif"})
     run(tmp_path, long_job | {"sources": f"s3://{bucket.name}/out.tif"})
     assert_same_bits(read_tiff(tmp_path / "out.tif"), warp(long_job)[0])

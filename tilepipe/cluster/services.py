@@ -5,7 +5,6 @@ import signal
 import time
 from argparse import Namespace
 from contextlib import ExitStack, suppress
-from functools import partial
 
 import dask
 from dask.utils import parse_bytes
@@ -20,11 +19,10 @@ from tilepipe.cluster.workers.supervisor import WorkerProcess
 from tilepipe.core.choices import DEVICE_TIMEOUT
 from tilepipe.core.process_setup import usable_cores, usable_memory
 from tilepipe.errors import Refused, TilepipeError
+from tilepipe.execution.progress import show
 
 _RETIRING_SECONDS = 4  # then they are killed, which loses only their chunks in progress
 _PROBE_SECONDS = 2
-
-_say = partial(print, flush=True)
 
 
 def serve_scheduler(host: str, port: int, dashboard: str, tls: Tls) -> None:
@@ -40,14 +38,14 @@ def serve_scheduler(host: str, port: int, dashboard: str, tls: Tls) -> None:
                 f"Cannot listen on {host}:{port} and {dashboard}: {error.__cause__ or error}. "
                 "Choose another --host, --port or --dashboard-address."
             ) from error
-        _say(f"Scheduler: {scheduler.address}")
+        show(f"Scheduler: {scheduler.address}")
         shown = f"{dashboard.rpartition(':')[0]}:{scheduler.service_ports['dashboard']}"
-        _say(f"Dashboard: http://{shown}/status")
-        _say(f"Live map: http://{shown}/tilepipe")
+        show(f"Dashboard: http://{shown}/status")
+        show(f"Live map: http://{shown}/tilepipe")
 
         def stop() -> None:
             scheduler.loop.add_callback(scheduler.close)
-            _say("Stopping.")
+            show("Stopping.")
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop)
@@ -68,7 +66,7 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
     with ExitStack() as stack, suppress(KeyboardInterrupt):
 
         def start() -> WorkerProcess:
-            process = WorkerProcess(options.device, None, DEVICE_TIMEOUT, _say)
+            process = WorkerProcess(options.device, None, DEVICE_TIMEOUT, show)
             stack.callback(process.stop)
             return process
 
@@ -83,7 +81,7 @@ def serve_workers(scheduler: str, host: str | None, tls: Tls, options: Namespace
         count = options.nworkers or _default_processes(options, devices)
         processes += [start() for _ in range(count - 1)]
         threads = options.nthreads or max(usable_cores() // count, 1)
-        _say(f"Devices: {devices}. Processes: {count}. Threads in each: {threads}.")
+        show(f"Devices: {devices}. Processes: {count}. Threads in each: {threads}.")
         for number, process in enumerate(processes):
             settings = {
                 "scheduler": scheduler,
@@ -124,7 +122,7 @@ async def _probe_scheduler(scheduler: str, security: Security) -> None:
             "--tls-ca-file, --tls-cert and --tls-key as the scheduler."
         ) from error
     except OSError:
-        _say(f"No answer from {scheduler} yet. Waiting for it.")
+        show(f"No answer from {scheduler} yet. Waiting for it.")
 
 
 def _wait_for_exit(processes: list[WorkerProcess]) -> None:
@@ -142,7 +140,7 @@ def _wait_for_exit(processes: list[WorkerProcess]) -> None:
     except KeyboardInterrupt:
         for process in processes:
             process.retire()
-        _say("Stopping.")
+        show("Stopping.")
         wait(time.monotonic() + _RETIRING_SECONDS)
         return
     if code := next((each.exit_code for each in processes if each.exit_code), None):

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from datetime import date
+from pathlib import PurePath
 from typing import Any
 
 from tilepipe.io import location
@@ -15,17 +17,13 @@ def fsspec_options() -> dict[str, Any]:
 
 def can_send(options: object) -> bool:
     """Return whether options are plain values, unlike a key in bytes or an object of botocore's."""
-    try:
-        json.dumps(options)
-    except (TypeError, ValueError):
-        return False
-    return True
+    return _plain(options) is not None
 
 
 def options_to_send() -> dict[str, Any]:
     """Return all the options that can be sent, for a worker's `adopt_options`."""
-    keyring = {token: options for token, options in location.keyring.items() if can_send(options)}
-    return {"keyring": keyring, "s3": fsspec_options() if can_send(fsspec_options()) else {}}
+    keyring = {token: sent for token, it in location.keyring.items() if (sent := _plain(it))}
+    return {"keyring": keyring, "s3": _plain(fsspec_options())}
 
 
 def adopt_options(settings: dict[str, Any]) -> None:
@@ -34,3 +32,17 @@ def adopt_options(settings: dict[str, Any]) -> None:
         from fsspec.config import conf
 
         conf["s3"] = settings["s3"]
+
+
+def _plain(options: object) -> Any:
+    """Return options with their paths and dates as text, or None if JSON cannot carry them."""
+
+    def as_text(value: object) -> str:
+        if not isinstance(value, PurePath | date):
+            raise TypeError
+        return str(value)
+
+    try:
+        return json.loads(json.dumps(options, default=as_text))
+    except (TypeError, ValueError):
+        return None

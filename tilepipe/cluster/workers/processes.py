@@ -6,7 +6,7 @@ planning does. This module imports little, for the same reason.
 
 import signal
 
-from tilepipe.cluster.workers.supervisor import WorkerProcess
+from tilepipe.cluster.workers.supervisor import WorkerProcess, exit_cause
 from tilepipe.config import Config, Run
 from tilepipe.core.process_setup import usable_cores, usable_memory
 from tilepipe.devices.discover import might_have_device
@@ -66,12 +66,14 @@ class WorkerProcesses:
         """Return how many workers to expect, and raise if they have all died for good."""
         codes = [process.exit_code for process in self.started]
         if codes and None not in codes:
-            advice = ". Mend what they printed above"
-            if codes[0] == -signal.SIGKILL:
+            code, advice = codes[0] or 0, ". Find what is ending them"
+            if code > 0:
+                advice = ". Mend what they printed above"
+            elif code == -signal.SIGKILL:
                 advice = ", perhaps out of memory. Lower `run.threads` or `run.chunk_size`"
             raise TilepipeError(
-                f"The workers keep dying (exit code {codes[0]}){advice}, then run the same "
-                "command again."
+                f"The workers keep dying ({exit_cause(code)}){advice}, then run the same command "
+                "again."
             )
         return codes.count(None) or 1
 

@@ -125,7 +125,7 @@ class WorkerProcess:
                 if fault:
                     self._faults.append(fault)
                     self._say(f"{fault.device_id}: {fault.reason}")
-                self._say(f"A worker died ({_cause(code)}). Starting another.")
+                self._say(f"A worker died ({exit_cause(code)}). Starting another.")
                 self._start()
         self._counted.set()
 
@@ -154,9 +154,9 @@ class WorkerProcess:
                         self._counted.set()
         code = self._end()  # it has its exit code by the time that its pipe closes
         if call and code and code not in _EXTERNAL_KILL_CODES:
-            return call.fault(f"it crashed its worker ({_cause(code)})."), code
+            return call.fault(f"it crashed its worker ({exit_cause(code)})."), code
         return None, code
 
 
-def _cause(code: int) -> str:
+def exit_cause(code: int) -> str:
     return f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
