@@ -13,7 +13,7 @@ import pytest
 from distributed import Client, Scheduler, Security, Worker
 
 from tests.support import bad_driver
-from tests.support.jobs import TILEPIPE, job, plan, run, warp, write_config
+from tests.support.jobs import TILEPIPE, job, plan, run, scripted, warp, write_config
 from tests.support.kills import stuck_after_a_chunk
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster, write_zip
 from tests.support.servers import free_port, running, wait_until
@@ -77,21 +77,6 @@ def source(tmp_path):
     """Six chunks, from an archive."""
     tiff = write_raster(tmp_path / "hills.tif", hills(960, 900))
     return write_zip(tmp_path / "hills.zip", {"hills.tif": tiff})
-
-
-class Script(Progress):
-    """Acts when the run warns, and after each chunk."""
-
-    def __init__(self, warned=lambda text: None, advanced=lambda done: None):
-        self.warn, self._advanced, self._done = warned, advanced, 0
-
-    def advance(self, pixels):
-        self._done += 1
-        self._advanced(self._done)
-
-
-def scripted(folder, config, **script):
-    return run(folder, config, progress=Script(**script))
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 import rioxarray
 import xarray
 
-from tests.support.jobs import job, run, warp
+from tests.support.jobs import job, run, scripted, warp
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster
 from tilepipe import runner
 from tilepipe.cluster import roster
@@ -20,7 +20,6 @@ from tilepipe.cluster.workers import head_start, processes
 from tilepipe.cluster.workers.head_start import looks_long
 from tilepipe.config import parse_config
 from tilepipe.errors import Refused
-from tilepipe.execution.progress import Progress
 from tilepipe.execution.sizing import Needs
 from tilepipe.execution.workload import Workload
 
@@ -146,31 +145,24 @@ def test_dask_settings_that_forbid_a_local_cluster_are_named(tmp_path, long_job)
         run(tmp_path, long_job)
 
 
-class Disturbing(Progress):
-    """Acts on the worker processes after the first chunk, and kills those that are warned of."""
-
-    def __init__(self, act):
-        self._act, self._workers = act, None
-
-    def advance(self, pixels):
-        if self._workers is None:
-            children = psutil.Process().children()
-            self._workers = [it for it in children if "workers.main" in " ".join(it.cmdline())]
-            for worker in self._workers:
-                self._act(worker)
-
-    def warn(self, text):
-        while self._workers and "has been silent" in text:
-            self._workers.pop().kill()
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("act", [psutil.Process.terminate, psutil.Process.suspend])
 def test_a_job_outlasts_workers_that_all_retire_or_freeze(tmp_path, monkeypatch, act):
+    def disturb(done):
+        for child in psutil.Process().children() if done == 1 else ():
+            if "workers.main" in " ".join(child.cmdline()):
+                workers.append(child)
+                act(child)
+
+    def kill_the_silent(warning):
+        while workers and "has been silent" in warning:
+            workers.pop().kill()
+
+    workers = []
     monkeypatch.setattr(roster, "_SILENT_SECONDS", 5)
     source = write_raster(tmp_path / "in.tif", hills(960, 900))
     config = job(source, run={"workers": 2, "threads": 1, "chunk_size": 512}, resolution=40)
-    report = run(tmp_path, config, progress=Disturbing(act))
+    report = scripted(tmp_path, config, warned=kill_the_silent, advanced=disturb)
     was_silent = any("has been silent for 5 s" in it for it in report["warnings"])
     assert was_silent == (act is psutil.Process.suspend)
     assert_same_bits(read_tiff(tmp_path / "out.tif"), warp(config)[0])

@@ -210,13 +210,12 @@ def test_an_earlier_jobs_products_do_not_pass_for_heights(tmp_path):
         assert name in warning and "but is read as heights" in warning
 
 
-def test_a_clamped_slope_is_warned_of_without_blaming_the_sources(tmp_path):
-    slope = {"path": "slope.tif", "product": "slope", "dtype": "uint8", "scale": 0.01}
-    config = job(write_tile(tmp_path / "in.tif", 0), [slope], crs=UTM)
-    [warning] = run(tmp_path, config)["warnings"]
-    assert warning.endswith(
-        "are clamped. Choose another `scale` or `offset`, or a wider type, such as float32."
-    )
+@pytest.mark.parametrize(("scale", "other"), [(1, ""), (0.01, "another `scale` or `offset`, or ")])
+def test_a_clamped_slope_is_warned_of_without_blaming_the_sources(tmp_path, scale, other):
+    slope = {"path": "slope.tif", "product": "slope", "slope_units": "percent", "dtype": "uint8"}
+    source = write_raster(tmp_path / "in.tif", hills(40, 40), north_up(500_000, 5_200_000, 1), UTM)
+    [warning] = run(tmp_path, job(source, [slope | {"scale": scale}], crs=UTM))["warnings"]
+    assert warning.endswith(f"are clamped. Choose {other}a wider type, such as float32.")
 
 
 def test_open_takes_an_outputs_keys(tmp_path):

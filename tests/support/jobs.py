@@ -80,3 +80,18 @@ def warp(config, backend=None):
             )
             [heights[surface.window.slices(whole)]] = surface.pixels([planned.spec], CpuBackend())
     return heights, planned.spec.grid
+
+
+class Script(Progress):
+    """Acts when the run warns, and after each chunk."""
+
+    def __init__(self, warned=lambda text: None, advanced=lambda done: None):
+        self.warn, self._advanced, self._done = warned, advanced, 0
+
+    def advance(self, pixels):
+        self._done += 1
+        self._advanced(self._done)
+
+
+def scripted(folder, config, **script):
+    return run(folder, config, progress=Script(**script))

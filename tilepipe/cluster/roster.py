@@ -52,7 +52,6 @@ class Roster:
         # A worker keeps this run's scratch for as long as the client holds its greeting.
         self._greetings: dict[str, Future[Any]] = {}
         self._asked_at: dict[str, float] = {}  # of the workers that have yet to reply
-        self._heard: dict[str, tuple[float, float]] = {}  # the last heartbeat, and seconds since
         self._replies: queue.SimpleQueue[tuple[str, Future[Any], Any]] = queue.SimpleQueue()
         self._faults: list[Fault] = []
         self._polled_at, self._has_begun = 0.0, False
@@ -84,7 +83,6 @@ class Roster:
             return False
         before, self._polled_at = self._polled_at, time.monotonic()
         present = self._client.scheduler_info(n_workers=-1)["workers"]
-        self._warn_of_silence(present, min(self._polled_at - before, 1))  # a suspension is none
         for address in self.workers.keys() - present.keys():
             self._forget(address)
         for address in sorted(present.keys() - self.workers.keys()):
@@ -95,6 +93,7 @@ class Roster:
                 self._ask(address, "version", ASK_VERSION)
         for address, worker in self.workers.items():
             worker.is_running = present[address]["status"] in ("init", "running")
+            self._warn_of_silence(worker, present[address]["last_seen"], self._polled_at - before)
         self._take_back([address for address, it in present.items() if it["status"] == "paused"])
         for address, asked_at in self._asked_at.items():
             if not self.is_local and self._polled_at > asked_at + _SET_UP_SECONDS:
@@ -132,17 +131,16 @@ class Roster:
         self._greetings.pop(address).release()
         self._asked_at.pop(address, None)
 
-    def _warn_of_silence(self, present: dict[str, dict[str, Any]], seconds: float) -> None:
-        before, self._heard = self._heard, {}
-        for address, worker in present.items():
-            last_seen, silence = before.get(address, (None, 0))
-            silence = silence + seconds if last_seen == worker["last_seen"] else 0
-            self._heard[address] = worker["last_seen"], silence
-            if silence > _SILENT_SECONDS:
-                self._log.warn(
-                    f"The worker {address} has been silent for {_SILENT_SECONDS} s. If its process "
-                    "is frozen, kill it, and its tasks will go to others."
-                )
+    def _warn_of_silence(self, worker: WorkerState, last_seen: float, seconds: float) -> None:
+        """Add the `seconds` since the last poll to a worker's silence, or end it."""
+        worker.silent_seconds += min(seconds, 1)  # a suspension of this process is no silence
+        if last_seen != worker.last_seen:
+            worker.last_seen, worker.silent_seconds = last_seen, 0
+        if worker.silent_seconds > _SILENT_SECONDS:
+            self._log.warn(
+                f"The worker {worker.address} has been silent for {_SILENT_SECONDS} s. If its "
+                "process is frozen, kill it, and its tasks will go to others."
+            )
 
     def _take_back(self, paused: list[str]) -> None:
         """Warn of paused workers, and free any tasks that could be waiting beside a fit one."""

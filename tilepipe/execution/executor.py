@@ -65,6 +65,8 @@ class WorkerState:
     info: WorkerInfo = WorkerInfo()  # noqa: RUF009 - it is immutable
     busy: int = 0  # tasks that were meant for it, and have not ended
     is_running: bool = True  # neither paused, nor leaving, nor gone
+    last_seen: float = 0  # its latest heartbeat, by the scheduler's clock
+    silent_seconds: float = 0  # since then
 
     def load(self) -> float:
         """Return how many tasks it has for each thread."""
