@@ -21,7 +21,6 @@ from tilepipe.core.job_caches import clear_job_caches
 from tilepipe.errors import DamagedStaging, Refused, before_start, collect_notices
 from tilepipe.execution.progress import Progress
 from tilepipe.execution.run_log import RunLog
-from tilepipe.kernels.cpu import native
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -100,6 +99,8 @@ class _Runner:
         is_likely = has_processes(run) and looks_long(config, overwrite=overwrite)
         self._processes = self._start_workers(stack) if run.needs_cluster or is_likely else None
         stack.callback(progress.end)
+        from tilepipe.kernels.cpu import native
+
         if not run.scheduler:
             native.preload("common")
             if config.halo:

@@ -27,6 +27,8 @@ _PRELOADED_MODULES = "tilepipe.cluster.tasks", "tilepipe.formats.cog.writer"
 
 def main() -> None:
     tune_interpreter()
+    # NVIDIA would set up eight channels for our one busy queue, which doubles its start and end.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
     options, send = json.loads(sys.argv[1]), pipe_to_parent()
 
     backend_pool = BackendPool(HangWatchdog(lambda call: send(["using", call])))
