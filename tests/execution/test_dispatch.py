@@ -74,3 +74,18 @@ def test_a_machine_that_replaces_a_dead_one_gets_work(tmp_path):
         dispatcher.set_machines({"staying": 1})
         dispatcher.set_machines({"staying": 1, newcomer: 1})
         assert isinstance(dispatcher.next_for(newcomer), Raster)
+
+
+@pytest.mark.parametrize("across", [4, 8, 18, 100])
+@pytest.mark.parametrize("speeds", [(1, 1, 1, 1), (2, 1, 1, 1)])
+def test_a_process_mostly_gets_the_chunk_below_one_of_its_own(across, speeds):
+    squares = list(Window(0, 0, across * 2048, 40 * 2048).squares(2048))
+    dispatcher = Dispatcher(
+        [SimpleNamespace(square=it, rasters=[]) for it in squares], by_rows=True
+    )
+    dispatcher.set_machines({"": 16})
+    turns = itertools.cycle([process for process, it in enumerate(speeds) for _ in range(it)])
+    owners = {dispatcher.next_for("", it, 4): it for it in itertools.islice(turns, len(squares))}
+    assert sorted(owners) == list(range(len(squares)))
+    same = [owners[number] == owners[number - across] for number in range(across, len(squares))]
+    assert sum(same) > 0.6 * len(same)

@@ -8,6 +8,7 @@ A job on one machine goes row by row instead if it can, which is the order of th
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ from tilepipe.sources.read import may_use_scratch
 
 _CURVE_ZOOM = 18  # the curve spans the largest grid, even with the smallest chunks
 _AHEAD_PER_THREAD = 16  # about half an archive's chunks: unpacking runs this far ahead
-_STRIPE, _NEAR_PER_THREAD = 4, 4  # chunks across a stripe, and those searched for one in it
+_MAX_STRIPE, _NEAR_PER_THREAD = 8, 4  # chunks across a stripe, and those searched for one in it
 # A chunk whose sources are larger fetches them as it reads, so they are not all in scratch at once.
 _MAX_BYTES_AHEAD = 8 << 30
 _MAX_REFETCH_SHARE = 0.5  # this share of source bytes may be refetched to keep machines busy
@@ -63,6 +64,9 @@ class Dispatcher:
         self._readers = Counter(key for chunk in chunks for key in _in_scratch(chunk))
         self._sizes = {raster.key: raster.size for chunk in chunks for raster in _packed(chunk)}
         self._refetched_bytes = 0
+        self._rows: dict[int, list[int]] = defaultdict(list)  # the chunks' lefts, by their top
+        for square in sorted(chunk.square for chunk in chunks):
+            self._rows[square.top].append(square.left)
         self._share_needed = cache(lambda number: _share_needed(chunks[number]))
 
     def set_machines(self, threads: Mapping[str, int]) -> None:
@@ -101,12 +105,15 @@ class Dispatcher:
         if machine.to_unpack and machine.unpacking < machine.threads:
             machine.unpacking += 1
             return machine.to_unpack.popleft()
-        for number in islice(machine.ready, machine.threads * _NEAR_PER_THREAD):
-            square = self._chunks[number].square
-            if square.left // (_STRIPE * square.width) % processes == process:
-                machine.ready.remove(number)
-                return number
-        return machine.ready.popleft() if machine.ready else None
+        best, least = None, math.inf
+        for number in islice(machine.ready, machine.threads * _NEAR_PER_THREAD or 1):
+            if (gap := self._gap(self._chunks[number].square, process, processes)) < least:
+                best, least = number, gap
+            if not gap:
+                break
+        if best is not None:
+            machine.ready.remove(best)
+        return best
 
     def early_for(self, name: str) -> int | None:
         """Return a chunk that can start while its sources are still being unpacked, or None.
@@ -150,6 +157,13 @@ class Dispatcher:
         keys = _in_scratch(self._chunks[number])
         self._readers.subtract(keys)
         return [key for key in keys if not self._readers[key]]
+
+    def _gap(self, square: Window, process: int, processes: int) -> int:
+        """Return how many chunks a chunk is from a process's stripes, which share rows equally."""
+        row = self._rows[square.top]
+        width = len(row) / processes / math.ceil(len(row) / (processes * _MAX_STRIPE))
+        place = (bisect_left(row, square.left) + 0.5) % (processes * width)
+        return max(math.ceil(abs(place - (process + 0.5) * width) - width / 2), 0)
 
     def _assign(self, machine: _Machine, number: int) -> None:
         """Assign a chunk to a machine, and queue any rasters that it needs unpacked there."""
