@@ -77,8 +77,8 @@ def test_a_machine_that_replaces_a_dead_one_gets_work(tmp_path):
 
 
 @pytest.mark.parametrize("across", [4, 8, 18, 100])
-@pytest.mark.parametrize("speeds", [(1, 1, 1, 1), (2, 1, 1, 1)])
-def test_a_process_mostly_gets_the_chunk_below_one_of_its_own(across, speeds):
+@pytest.mark.parametrize("speeds", [(1, 1, 1, 1), (2, 1, 1, 1), (4, 4, 4, 1), (1, 1, 1, 0)])
+def test_processes_keep_to_their_columns_but_leave_no_chunk_far_behind(across, speeds):
     squares = list(Window(0, 0, across * 2048, 40 * 2048).squares(2048))
     dispatcher = Dispatcher(
         [SimpleNamespace(square=it, rasters=[]) for it in squares], by_rows=True
@@ -87,5 +87,6 @@ def test_a_process_mostly_gets_the_chunk_below_one_of_its_own(across, speeds):
     turns = itertools.cycle([process for process, it in enumerate(speeds) for _ in range(it)])
     owners = {dispatcher.next_for("", it, 4): it for it in itertools.islice(turns, len(squares))}
     assert sorted(owners) == list(range(len(squares)))
+    assert max(turn - number for turn, number in enumerate(owners)) <= 4 * 16
     same = [owners[number] == owners[number - across] for number in range(across, len(squares))]
     assert sum(same) > 0.6 * len(same)

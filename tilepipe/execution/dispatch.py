@@ -59,6 +59,7 @@ class Dispatcher:
     def __init__(self, chunks: Sequence[Chunk], *, by_rows: bool = False) -> None:
         self._chunks = chunks
         self._unassigned = deque(range(len(chunks)) if by_rows else _hilbert_order(chunks))
+        self._turns = {number: turn for turn, number in enumerate(self._unassigned)}
         self._machines: dict[str, _Machine] = {}
         self._seen_machines: set[str] = set()  # includes lost machines, as replacements fetch again
         self._readers = Counter(key for chunk in chunks for key in _in_scratch(chunk))
@@ -105,14 +106,16 @@ class Dispatcher:
         if machine.to_unpack and machine.unpacking < machine.threads:
             machine.unpacking += 1
             return machine.to_unpack.popleft()
-        best, least = None, math.inf
-        for number in islice(machine.ready, machine.threads * _NEAR_PER_THREAD or 1):
+        if not machine.ready:
+            return None
+        near, best, least = machine.threads * _NEAR_PER_THREAD, machine.ready[0], math.inf
+        last_turn = self._turns[best] + near  # or a slow process's chunks would be left behind
+        for number in (it for it in islice(machine.ready, near) if self._turns[it] < last_turn):
             if (gap := self._gap(self._chunks[number].square, process, processes)) < least:
                 best, least = number, gap
             if not gap:
                 break
-        if best is not None:
-            machine.ready.remove(best)
+        machine.ready.remove(best)
         return best
 
     def early_for(self, name: str) -> int | None:
