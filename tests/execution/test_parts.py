@@ -12,7 +12,8 @@ from tests.support.rasters import (
     read_tiff,
     write_raster,
 )
-from tilepipe.execution import parts
+from tilepipe.execution import job_loop, parts
+from tilepipe.execution.parts import joined_stats as joined
 
 
 @pytest.fixture
@@ -42,16 +43,27 @@ def test_parts_give_the_heights_of_the_whole_chunk(tmp_path, sources, resampling
     assert report["height_range"] == pytest.approx([np.nanmin(whole), np.nanmax(whole)])
 
 
+def test_a_jobs_only_chunk_is_split_even_if_it_reads_one_window(tmp_path, monkeypatch):
+    source = write_raster(tmp_path / "in.tif", hills(2000, 2400), north_up(10, 47, 1 / 3600))
+    config, counts = job(source, "a.tif", crs=32632, resolution=50, resampling="cubic"), []
+    monkeypatch.setattr(job_loop, "joined_stats", lambda it: counts.append(len(it)) or joined(it))
+    run(tmp_path, config)
+    assert counts == [9]
+    assert_same_bits(read_tiff(tmp_path / "a.tif"), warp(config)[0])
+
+
 @pytest.mark.slow
 def test_the_parts_of_one_chunk_go_to_every_worker(tmp_path, sources, monkeypatch):
     from tilepipe.cluster.executor import DaskExecutor
 
-    addresses, submit = set(), DaskExecutor.submit
+    addresses, submit, fit = set(), DaskExecutor.submit, DaskExecutor.workers
 
     def noting(self, worker, task):
         addresses.update([worker.address] * (task.name == "warp"))
         submit(self, worker, task)
 
+    # Or the first to join might do this small job alone.
+    monkeypatch.setattr(DaskExecutor, "workers", lambda it: fit(it) if len(fit(it)) == 2 else [])
     monkeypatch.setattr(DaskExecutor, "submit", noting)
     settings = {"workers": 2, "threads": 1}
     config = job(sources, "a.tif", settings, crs=32632, resolution=150, resampling="average")

@@ -97,7 +97,8 @@ class JobLoop:
         self._unfinished = {chunk.square: chunk for chunk in chunks}
         target = self._plan.spec.grid.window
         # The dispatcher's numbers are indices into these: each chunk or part, with its whole.
-        self._work = [(part, chunk) for chunk in chunks for part in split(chunk, target)]
+        parts_of = partial(split, target=target, is_alone=len(self._plan.chunks) == 1)
+        self._work = [(part, chunk) for chunk in chunks for part in parts_of(chunk)]
         self._dispatcher = Dispatcher([part for part, _ in self._work], by_rows=self._by_rows)
         self._part_counts = Counter(chunk.square for _, chunk in self._work)
         self._parts: dict[Window, list[ChunkResult]] = defaultdict(list)

@@ -13,6 +13,7 @@ from tilepipe.model.plan import Chunk
 from tilepipe.warp.resample import WINDOW_PIXELS
 
 _MIN_SIDE = 16  # target pixels
+_ALONE_PIXELS = 4 * BLOCK**2
 _SUMMED = {"valid", "filled", "clamped", "steps", "holes", "shared_holes", "hole_pixels"}
 
 
@@ -28,9 +29,15 @@ def part_side(chunk: Chunk) -> int:
     return side
 
 
-def split(chunk: Chunk, target: Window) -> list[Chunk]:
-    """Return a chunk's parts, row by row, or else only the chunk itself."""
-    if (side := part_side(chunk)) == chunk.square.width:
+def split(chunk: Chunk, target: Window, *, is_alone: bool = False) -> list[Chunk]:
+    """Return a chunk's parts, row by row, or else only the chunk itself.
+
+    A job's only chunk is split more readily, since all other cores would be idle.
+    """
+    side, pixels = part_side(chunk), (chunk.square & target).pixels
+    if is_alone and pixels >= _ALONE_PIXELS and any(it.density >= 2 for it in chunk.layers):
+        side = min(side, BLOCK)
+    if side == chunk.square.width:
         return [chunk]
     squares = (chunk.square & target).squares(side)
     return [
