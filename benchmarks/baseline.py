@@ -1,7 +1,7 @@
 """Do a benchmark's job with GDAL's programs: python -m benchmarks.baseline WAY CONFIG OUTPUT.
 
 With one more word, gdaldem makes the PRODUCTS beside OUTPUT too.
-This imports no library, so that its time is GDAL's own.
+With no words it does nothing, so that the time it takes to start can be measured and left out.
 """
 
 import json
@@ -104,5 +104,5 @@ def main(way, config, output, with_products=False):
                 each.result()
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
     main(*sys.argv[1:])

@@ -8,14 +8,13 @@ import argparse
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.baseline import PRODUCTS, WAYS_WITH_PRODUCTS
 from benchmarks.jobs import JOBS
 from benchmarks.speed import compared, median
-from benchmarks.timing import hardware, timed
+from benchmarks.timing import hardware, timed, timed_baseline
 from tests.support.jobs import TILEPIPE, write_config
 
 
@@ -24,14 +23,14 @@ def race(name, options, folder):
     outputs = [{"path": f"{ours}/{it}.tif", "product": it} for it in ("elevation", *PRODUCTS)]
     config = write_config(folder, job | {"outputs": outputs, "run": {"device": options.device}})
 
-    def from_nothing(name, words):
+    def from_nothing(name, words, timer=timed):
         shutil.rmtree(folder / name, ignore_errors=True)
         (folder / name).mkdir()
-        return timed(words, options.cores)
+        return timer(words, options.cores)
 
     def gdal(way):
-        words = [sys.executable, "-m", "benchmarks.baseline", way, config]
-        return from_nothing(theirs, [*words, folder / theirs / "elevation.tif", "with products"])
+        words = [way, config, folder / theirs / "elevation.tif", "with products"]
+        return from_nothing(theirs, words, timed_baseline)
 
     timing = median([from_nothing(ours, [*TILEPIPE, "run", config]) for _ in range(4)][1:])
     subprocess.run([*TILEPIPE, "verify", config], check=True, capture_output=True)

@@ -17,7 +17,7 @@ import rasterio
 
 from benchmarks.baseline import WAYS
 from benchmarks.jobs import ABOUT, JOBS
-from benchmarks.timing import hardware, timed
+from benchmarks.timing import hardware, timed, timed_baseline
 from tests.support.jobs import TILEPIPE, write_config
 
 _MAX_SIZE = 1.08  # of the baseline's file
@@ -40,8 +40,7 @@ def race(name, options, folder):
 
     def gdalwarp(way):
         theirs.unlink(missing_ok=True)
-        words = [sys.executable, "-m", "benchmarks.baseline", way, config, theirs]
-        return timed(words, options.cores)
+        return timed_baseline([way, config, theirs], options.cores)
 
     tilepipe()  # fills the caches
     tried = {way: gdalwarp(way) for way in options.ways}

@@ -4,6 +4,7 @@ import os
 import platform
 import resource
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -47,6 +48,14 @@ def timed(words, cores=None, environment=None):
     if status:
         raise RuntimeError(f"{words} exited with {os.waitstatus_to_exitcode(status)}")
     return Timing(seconds, _children_cpu() - before, peak)
+
+
+def timed_baseline(words, cores=None):
+    """Time `benchmarks.baseline`, less the start of Python, which GDAL itself does not need."""
+    command = [sys.executable, "-m", "benchmarks.baseline"]
+    idle, whole = sorted(timed(command) for _ in range(3))[1], timed([*command, *words], cores)
+    seconds, cpu_seconds = whole.seconds - idle.seconds, whole.cpu_seconds - idle.cpu_seconds
+    return Timing(seconds, cpu_seconds, whole.peak_bytes)
 
 
 def _children_cpu():
