@@ -38,7 +38,7 @@ def test_an_output_of_one_twin_is_not_the_finished_output_of_the_other(tmp_path)
     dsm, dtm = write_twins(tmp_path)
     run(tmp_path, job(dsm))
     surface = read_tiff(tmp_path / "out.tif")
-    with pytest.raises(Refused, match="its sources differ"):
+    with pytest.raises(Refused, match="its sources or their keys differ"):
         run(tmp_path, job(dtm))
     run(tmp_path, job(dtm), overwrite=True)
     assert np.nanmean(surface - read_tiff(tmp_path / "out.tif")) == pytest.approx(10, abs=0.01)

@@ -79,7 +79,7 @@ class EarlierOutputs:
                     "Pass --update to write the new tags and keep the pixels"
                 )
             return (
-                f"it exists, but its sources differ ({changes}). "
+                f"it exists, but its sources or their keys differ ({changes}). "
                 "Pass --update to redo only the chunks that they touch"
             )
         if record and self._is_update:
