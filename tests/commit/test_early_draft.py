@@ -12,7 +12,6 @@ from rio_cogeo.cogeo import cog_validate
 
 from tests.support.jobs import job, run
 from tests.support.rasters import hills, north_up, read_tiff, write_raster
-from tests.support.servers import wait_until
 from tilepipe.commit import disk, early_draft
 from tilepipe.commit.assemble import FileRange, copy_here
 from tilepipe.commit.early_draft import EarlyDraft
@@ -91,11 +90,6 @@ def test_after_a_failure_the_file_is_copied_whole(tmp_path, monkeypatch, copied_
     assert (tmp_path / "a.tif").read_bytes() == (tmp_path / "calm.tif").read_bytes()
 
 
-def staged_leaf(writer, leaf, error):
-    heights = HEIGHTS[writer.pyramid.window(leaf, 0).slices(writer.pyramid.extent)] + error
-    return stage_node(writer, leaf, heights, f"{leaf}-{error}")
-
-
 @pytest.fixture
 def by_hand(tmp_path, copied_late):
     """Give a ledger, its leaves in a random order, a way to commit one, and a way to publish."""
@@ -107,7 +101,8 @@ def by_hand(tmp_path, copied_late):
     random.Random(1).shuffle(leaves)
 
     def commit(leaf, error=0, after_staging=lambda blob: None):
-        staged = staged_leaf(writer, leaf, error)
+        heights = HEIGHTS[writer.pyramid.window(leaf, 0).slices(writer.pyramid.extent)] + error
+        staged = stage_node(writer, leaf, heights, f"{leaf}-{error}")
         after_staging(claim.staging.blobs.path / staged.blob)
         ledger.commit(leaf, str(leaf), staged, {})
 
@@ -142,27 +137,6 @@ def test_a_revoked_chunk_never_reaches_the_output(by_hand, monkeypatch, is_told)
         ledger.revoke({wrong: str(wrong)})
     commit(wrong)
     np.testing.assert_array_equal(publish(), HEIGHTS)
-
-
-@pytest.mark.parametrize("error", [0, 100])
-def test_a_drafted_chunk_is_kept_only_if_it_is_then_committed(
-    by_hand, monkeypatch, copied_late, error
-):
-    ledger, leaves, commit, publish = by_hand
-    real, copies = early_draft.assemble, []
-    monkeypatch.setattr(early_draft, "assemble", lambda *given: copies.append(real(*given)))
-    drafted = {leaf: staged_leaf(ledger.writer, leaf, error) for leaf in leaves}
-    for leaf, staged in drafted.items():
-        ledger.draft(leaf, staged)
-    wait_until(lambda: copies)
-    assert not ledger.staging.committed()
-    for leaf, staged in drafted.items():
-        if error:
-            commit(leaf)
-        else:
-            ledger.commit(leaf, str(leaf), staged, {})
-    np.testing.assert_array_equal(publish(), HEIGHTS)
-    assert (sum(copied_late) == 4096) == (not error)
 
 
 def test_a_damaged_blob_is_caught(tmp_path, by_hand):

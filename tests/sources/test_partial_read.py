@@ -7,7 +7,6 @@ import pytest
 from tests.support.jobs import job, run, warp
 from tests.support.rasters import assert_same_bits, hills, read_tiff, write_raster, write_zip
 from tests.support.servers import wait_until
-from tilepipe.commit.ledger import Ledger
 from tilepipe.commit.staging import Staging
 from tilepipe.errors import TilepipeError
 from tilepipe.execution.prefetch import prefetch
@@ -29,7 +28,7 @@ def config(tmp_path, monkeypatch):
     return job(archive, run=settings, crs=4326, resampling="lanczos")
 
 
-def stall(monkeypatch, staging, *, spoil, until=lambda: True):
+def stall(monkeypatch, staging, *, spoil):
     """Unpacking stops short of its end until three chunks are staged. Returns what it saw there.
 
     The first `spoil` attempts get wrong bytes at their start.
@@ -42,7 +41,7 @@ def stall(monkeypatch, staging, *, spoil, until=lambda: True):
             attempts.append(threading.get_ident())
             yield bytes(9000) if len(attempts) <= spoil else content[:9000]
             yield content[9000:-9000]
-            wait_until(lambda: len(staging.blobs.files()) >= 3 and until())
+            wait_until(lambda: len(staging.blobs.files()) >= 3)
             commits.append(len(staging.committed()))
             content = content[-9000:]
         yield content
@@ -65,19 +64,6 @@ def test_only_what_was_read_from_a_sound_attempt_counts(tmp_path, config, monkey
     assert run(tmp_path, config)["chunks"] == {"total": 4, "computed": 4, "resumed": 0}
     assert commits == [0] * (1 + spoil)
     assert_same_bits(read_tiff(tmp_path / "out.tif"), expected)
-
-
-def test_chunks_are_drafted_before_they_are_committed(tmp_path, config, monkeypatch):
-    staging, drafts, real = Staging.beside(Location(f"{tmp_path}/out.tif")), [], Ledger.draft
-
-    def draft(*given):
-        drafts.append(len(staging.committed()))
-        real(*given)
-
-    monkeypatch.setattr(Ledger, "draft", draft)
-    stall(monkeypatch, staging, spoil=0, until=lambda: len(drafts) >= 3)
-    run(tmp_path, config)
-    assert drafts[:3] == [0, 0, 0]
 
 
 def test_nothing_of_a_damaged_source_is_kept(tmp_path, config, monkeypatch):

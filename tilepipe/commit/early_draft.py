@@ -1,7 +1,7 @@
 """Copy a COG's largest levels into its draft while the rest of the job is still being computed.
 
 A level's place in the file depends on the sizes of the coarser ones, which are known only at the
-end. So each level is written far out in a sparse file, row by row as its tiles are staged, and
+end. So each level is written far out in a sparse file, row by row as its tiles are committed, and
 at the end the file system cuts the holes out, which moves no data. ext4 and XFS can do that.
 
 The draft is only ever a short cut. A level is kept if it is exactly the spans that the final layout
@@ -13,7 +13,7 @@ import errno
 import os
 import sys
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -32,7 +32,7 @@ _FALLOC_FL_COLLAPSE_RANGE = 8
 
 
 class _Level:
-    """This class puts one level's tiles in the file's order, as rows of its nodes are staged."""
+    """This class puts one level's tiles in the file's order, as rows of its nodes are committed."""
 
     def __init__(self, level: int, nodes: Sequence[Node], start: int) -> None:
         self.level, self.start = level, start  # `start` is its offset in the sparse file
@@ -44,7 +44,7 @@ class _Level:
             self._rows[node.square.top].append(node)
         self._tops = deque(sorted(self._rows))
 
-    def advance(self, staged: Mapping[Node, StagedNode]) -> Iterator[tuple[int, list[Segment]]]:
+    def advance(self, staged: dict[Node, StagedNode]) -> Iterator[tuple[int, list[Segment]]]:
         """Yield the ranges that can now be written, each with its offset in the sparse file."""
         while self._tops and all(node in staged for node in self._rows[self._tops[0]]):
             row = [staged[node] for node in self._rows[self._tops.popleft()]]
@@ -80,8 +80,8 @@ class EarlyDraft:
             for level in reversed(range(min(_LEVELS, pyramid.depth)))
         ]
 
-    def advance(self, staged: Mapping[Node, StagedNode]) -> None:
-        """Start writing the rows that `staged`, all the nodes so far, now completes."""
+    def advance(self, staged: dict[Node, StagedNode]) -> None:
+        """Start writing the rows that `staged`, all the committed nodes, now completes."""
         for level in self._levels:
             for offset, segments in level.advance(staged):
                 copy = FileRange(self.file, segments, offset)

@@ -1,6 +1,6 @@
 """Track which pyramid nodes of an output are committed, and which overviews can be made next."""
 
-from collections import ChainMap, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
@@ -51,7 +51,6 @@ class Ledger:
         self._settings = fingerprint(writer.signature())
         self._earlier = self.staging.committed()
         self._staged: dict[Node, StagedNode] = {}
-        self._unverified: dict[Node, StagedNode] = {}
         self._children: dict[Node, list[Node]] = defaultdict(list)
         squares = [chunk.square for chunk in chunks]
         emptied = sorted(update.dropped.difference(squares)) if update else []
@@ -99,14 +98,6 @@ class Ledger:
         record = self._earlier.get(key) or self._earlier.get(key.removesuffix(GENERATION))
         return record if record and record.stats != _REVOKED else None
 
-    def draft(self, node: Node, staged: StagedNode) -> None:
-        """Let the early draft copy a chunk that cannot be committed yet.
-
-        If other tiles are committed in its place, the draft is not used.
-        """
-        self._unverified[node] = staged
-        self._advance_draft()
-
     def commit(self, node: Node, inputs: str, staged: StagedNode, stats: dict[str, Any]) -> None:
         """Mark a node as done, and write its journal record in the background."""
         self._unwritten.put(Record(self._key(inputs), staged, stats))
@@ -132,8 +123,8 @@ class Ledger:
         otherwise added to `ready_overviews`.
         """
         self._staged[node] = staged
-        self._unverified.pop(node, None)
-        self._advance_draft()
+        if self._early:
+            self._early.advance(self._staged)
         for parent in self.writer.pyramid.parents(node):
             self._pending[parent] -= 1
             if self._pending[parent]:
@@ -142,10 +133,6 @@ class Ledger:
                 self.accept(parent, record.staged)
             else:
                 self.ready_overviews.append(parent)
-
-    def _advance_draft(self) -> None:
-        if self._early:
-            self._early.advance(ChainMap(self._staged, self._unverified))
 
     def revoke(self, leaves: Mapping[Node, str]) -> None:
         """Cancel some committed chunks and the overviews above them, for later attempts too.

@@ -205,10 +205,6 @@ class JobLoop:
             self._accept(number, result)
         elif self._dispatcher.awaits(machine, number):
             self._awaiting_crc.append((machine, number, result))
-            part, chunk = self._work[number]
-            if part is chunk:
-                for ledger, staged in zip(self._ledgers, result.staged, strict=True):
-                    ledger.draft(ledger.writer.pyramid.leaf(chunk.square), staged)
         else:  # it read from an attempt at unpacking that failed, so it is done again
             self._executor.monitor.mark(self._work[number][1].square, ChunkState.WAITING)
             self._dispatcher.requeue(number)
