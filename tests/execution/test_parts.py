@@ -50,6 +50,9 @@ def test_a_jobs_only_chunk_is_split_even_if_it_reads_one_window(tmp_path, monkey
     run(tmp_path, config)
     assert counts == [9]
     assert_same_bits(read_tiff(tmp_path / "a.tif"), warp(config)[0])
+    run(tmp_path, config | {"mosaic": False, "outputs": ["each/{name}.tif"]})
+    assert counts == [9], "a batch's other files fill the cores"
+    assert_same_bits(read_tiff(tmp_path / "each/in.tif"), warp(config)[0])
 
 
 @pytest.mark.slow

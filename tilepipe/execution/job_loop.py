@@ -42,7 +42,7 @@ class JobLoop:
         *,
         by_rows: bool = False,
     ) -> None:
-        self._by_rows = by_rows
+        self._by_rows, self._is_one_chunk = by_rows, False
         self._job, self._plan, self._ledgers = job, job.plan, job.ledgers
         self._executor, self._progress, self._log = executor, progress, log
         to_do = {chunk.square for chunk in job.chunks}
@@ -64,6 +64,8 @@ class JobLoop:
 
     def compute(self) -> None:
         """Run tasks until every chunk and overview of every output is committed."""
+        # Parts would not pay in a batch, whose other files fill the cores, or if staged on S3.
+        self._is_one_chunk = len(self._plan.chunks) == 1 and not self._job.publishes_on_workers
         self.begin()
         self._executor.monitor.set_phase("computing")
         self._executor.on_wrong_numbers = self.revoke
@@ -97,7 +99,7 @@ class JobLoop:
         self._unfinished = {chunk.square: chunk for chunk in chunks}
         target = self._plan.spec.grid.window
         # The dispatcher's numbers are indices into these: each chunk or part, with its whole.
-        parts_of = partial(split, target=target, is_alone=len(self._plan.chunks) == 1)
+        parts_of = partial(split, target=target, is_alone=self._is_one_chunk)
         self._work = [(part, chunk) for chunk in chunks for part in parts_of(chunk)]
         self._dispatcher = Dispatcher([part for part, _ in self._work], by_rows=self._by_rows)
         self._part_counts = Counter(chunk.square for _, chunk in self._work)
