@@ -41,8 +41,9 @@ class JobLoop:
         log: RunLog,
         *,
         by_rows: bool = False,
+        in_batch: bool = False,
     ) -> None:
-        self._by_rows, self._is_one_chunk = by_rows, False
+        self._by_rows, self._in_batch = by_rows, in_batch
         self._job, self._plan, self._ledgers = job, job.plan, job.ledgers
         self._executor, self._progress, self._log = executor, progress, log
         to_do = {chunk.square for chunk in job.chunks}
@@ -64,8 +65,6 @@ class JobLoop:
 
     def compute(self) -> None:
         """Run tasks until every chunk and overview of every output is committed."""
-        # Parts would not pay in a batch, whose other files fill the cores, or if staged on S3.
-        self._is_one_chunk = len(self._plan.chunks) == 1 and not self._job.publishes_on_workers
         self.begin()
         self._executor.monitor.set_phase("computing")
         self._executor.on_wrong_numbers = self.revoke
@@ -98,8 +97,10 @@ class JobLoop:
         """Start dispatching these chunks, and restart the progress display."""
         self._unfinished = {chunk.square: chunk for chunk in chunks}
         target = self._plan.spec.grid.window
+        # Parts would not pay in a batch, whose other files fill the cores, or if staged on S3.
+        may_pay = not (self._in_batch or self._job.publishes_on_workers)
+        parts_of = partial(split, target=target, is_alone=may_pay and len(self._plan.chunks) == 1)
         # The dispatcher's numbers are indices into these: each chunk or part, with its whole.
-        parts_of = partial(split, target=target, is_alone=self._is_one_chunk)
         self._work = [(part, chunk) for chunk in chunks for part in parts_of(chunk)]
         self._dispatcher = Dispatcher([part for part, _ in self._work], by_rows=self._by_rows)
         self._part_counts = Counter(chunk.square for _, chunk in self._work)

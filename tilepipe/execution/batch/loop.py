@@ -198,7 +198,8 @@ class BatchLoop:
     def _start(self, entry: _Entry, done: Future[JobLoop]) -> None:
         job, executor = entry.job, JobExecutor(self._executor, entry.job, entry.places)
         by_rows = _workload(job).suits_rows and not self.batch.config.run.scheduler
-        (loop := JobLoop(job, executor, entry.progress, self.log, by_rows=by_rows)).begin()
+        loop = JobLoop(job, executor, entry.progress, self.log, by_rows=by_rows, in_batch=True)
+        loop.begin()
         self._computing.append(_Computing(loop, executor, done))
 
     def _start_copy(self, function: TaskFunction, done: Future[object]) -> None:
