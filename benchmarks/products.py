@@ -13,8 +13,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.baseline import PRODUCTS, WAYS_WITH_PRODUCTS
 from benchmarks.jobs import JOBS
-from benchmarks.speed import compared, median
-from benchmarks.timing import hardware, timed, timed_baseline
+from benchmarks.speed import compared
+from benchmarks.timing import hardware, median, timed, timed_baseline
 from tests.support.jobs import TILEPIPE, write_config
 
 

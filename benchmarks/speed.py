@@ -17,16 +17,12 @@ import rasterio
 
 from benchmarks.baseline import WAYS
 from benchmarks.jobs import ABOUT, JOBS
-from benchmarks.timing import hardware, timed, timed_baseline
+from benchmarks.timing import hardware, median, timed, timed_baseline
 from tests.support.jobs import TILEPIPE, write_config
 
 _MAX_SIZE = 1.08  # of the baseline's file
 _LIBRARIES = "import gc, os, sys; gc.disable(); sys.modules['boto3'] = None; "
 _LIBRARIES += "import numpy, pydantic, pyproj, rasterio; os._exit(0)"
-
-
-def median(timings):
-    return sorted(timings)[len(timings) // 2]
 
 
 def race(name, options, folder):

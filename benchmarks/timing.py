@@ -50,10 +50,14 @@ def timed(words, cores=None, environment=None):
     return Timing(seconds, _children_cpu() - before, peak)
 
 
+def median(timings):
+    return sorted(timings)[len(timings) // 2]
+
+
 def timed_baseline(words, cores=None):
     """Time `benchmarks.baseline`, less the start of Python, which GDAL itself does not need."""
     command = [sys.executable, "-m", "benchmarks.baseline"]
-    idle, whole = sorted(timed(command) for _ in range(3))[1], timed([*command, *words], cores)
+    idle, whole = median([timed(command) for _ in range(3)]), timed([*command, *words], cores)
     seconds, cpu_seconds = whole.seconds - idle.seconds, whole.cpu_seconds - idle.cpu_seconds
     return Timing(seconds, cpu_seconds, whole.peak_bytes)
 
