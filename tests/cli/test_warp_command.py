@@ -345,7 +345,7 @@ def test_its_warnings_give_remedies_for_a_command_line(folder, capfd):
     assert "in a folder that PROJ_DATA names" in warnings
     assert "Later sources win, so name it last" in warnings
     assert "target." not in warnings
-    with pytest.raises(Refused, match=r"keys differ \(.*\)\. Pass --overwrite"):
+    with pytest.raises(Refused, match=r"sources or their keys differ \(.*\)\. Pass --overwrite"):
         tilepipe_warp("-t_srs EPSG:26910 coarse.tif out.tif")
 
 

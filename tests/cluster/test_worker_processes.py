@@ -66,8 +66,8 @@ def test_a_wrong_guess_leaves_the_job_in_this_process(tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "WorkerProcesses", lambda it: made.append(start(it)) or made[-1])
     monkeypatch.setattr("tilepipe.cluster.connect.dask_executor", None)
     source = write_raster(tmp_path / "in.tif", hills(50, 60))
-    assert run(tmp_path, job(source) | {"run": {}})["chunks"]["total"] == 1
-    assert {it._process.returncode for it in made[0].started} == {-9}
+    assert run(tmp_path, job(source) | {"run": {"device": "cpu"}})["chunks"]["total"] == 1
+    assert [it._process.returncode for it in made[0].started] == [-9, -9]
 
 
 @pytest.mark.parametrize(
